@@ -34,6 +34,7 @@ typedef enum rafter_status {
   RAFTER_CUDA_ERROR = 4,
   RAFTER_OUT_OF_MEMORY = 5,
   RAFTER_FILE_ERROR = 6, /* A file is missing, unreadable or malformed. */
+  RAFTER_PEER_ERROR = 7, /* Another rank disagrees, is late or has died, or NCCL failed. */
 } rafter_status;
 
 typedef enum rafter_dtype {
@@ -58,10 +59,12 @@ typedef enum rafter_dtype {
 } rafter_dtype;
 
 typedef enum rafter_backend {
-  RAFTER_BACKEND_AUTO = 0, /* $RAFTER_BACKEND if set, else the best for the tensors' device. */
-  RAFTER_BACKEND_CPU = 1,  /* The reference, for host tensors. It accumulates in double. */
-  RAFTER_BACKEND_SM80 = 2, /* Any GPU from A100 on. */
-  RAFTER_BACKEND_SM90 = 3, /* Hopper. */
+  RAFTER_BACKEND_AUTO = 0,  /* $RAFTER_BACKEND if set, else the best for the tensors' device. */
+  RAFTER_BACKEND_CPU = 1,   /* The reference, for host tensors. It accumulates in double. */
+  RAFTER_BACKEND_SM80 = 2,  /* Any GPU from A100 on. */
+  RAFTER_BACKEND_SM90 = 3,  /* Hopper. */
+  RAFTER_BACKEND_SM100 = 4, /* B100, B200 and B300. Compiled and inspected, but never run. */
+  RAFTER_BACKEND_SM120 = 5, /* GB10, RTX 50 and RTX PRO. Likewise never run. */
 } rafter_backend;
 
 typedef enum rafter_device_type {

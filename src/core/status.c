@@ -27,6 +27,7 @@ const char *rafter_status_name(rafter_status status) {
   case RAFTER_CUDA_ERROR: return "CUDA error";
   case RAFTER_OUT_OF_MEMORY: return "out of memory";
   case RAFTER_FILE_ERROR: return "file error";
+  case RAFTER_PEER_ERROR: return "peer error";
   }
   return "unknown";
 }
