@@ -19,6 +19,8 @@ typedef struct rf_gpu {
   /* [size]: how many clusters of `size` blocks run at once, with an SM to each block. A cluster
    * stays within one group of SMs, so some sizes leave SMs idle. Zero without clusters. */
   int resident_clusters[RF_MAX_CLUSTER + 1];
+  /* What the cost model knows beyond a driver's answers; NULL for what it assumes by itself. */
+  const struct rf_calibration *calibration;
 } rf_gpu;
 
 /* Describes the CUDA device `index`, or says why it cannot be used. */
