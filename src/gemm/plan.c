@@ -79,14 +79,12 @@ size_t rf_gemm_workspace_bytes(const rf_gpu *gpu, const rf_gemm_problem *problem
 
 void rf_gemm_plan_name(const rf_gemm_plan *plan, char *text, size_t capacity) {
   const char *backend = rafter_backend_name(plan->backend);
-  const bool has_tails =
-      plan->backend == RAFTER_BACKEND_SM90 && plan->pack_activations && plan->variant > 0;
   if (plan->launches == 0)
     snprintf(text, capacity, "%s", backend);
   else
     snprintf(text, capacity, "%s-m%dn%d-k%d%s%s%s%s", backend, plan->tile_m, plan->tile_n,
              plan->k_splits, plan->swap_ab ? "-swap" : "", plan->pack_activations ? "-pack" : "",
-             plan->cluster > plan->k_splits ? "-pair" : "", has_tails ? "-tail" : "");
+             plan->cluster > plan->k_splits ? "-pair" : "", plan->tail_steps ? "-tail" : "");
 }
 
 static rafter_status launch(const rf_gemm_problem *problem, const rf_gemm_plan *plan,

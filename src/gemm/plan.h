@@ -7,9 +7,10 @@ RF_BEGIN_C
 
 typedef struct rf_gemm_plan {
   rafter_backend backend;
-  int variant;        /* The kernel family's own: a compiled tile, or the steps in a tail. */
+  int variant;        /* The kernel family's own number for a compiled tile. */
   int tile_m, tile_n; /* Tokens and weight rows of one block. */
   int k_splits;
+  int tail_steps;        /* The last ones of every tile, which spare blocks take. */
   bool swap_ab;          /* The weights are the instruction's M side, and the tokens its N. */
   bool pack_activations; /* A pass over the activations comes first. */
   int stages;

@@ -43,6 +43,7 @@ static void forget_data(rf_gemm_problem *problem) {
   problem->groups.ends = alignment_of(problem->groups.ends);
   problem->groups.sources = alignment_of(problem->groups.sources);
   problem->groups.row_scales = alignment_of(problem->groups.row_scales);
+  problem->groups.tickets = alignment_of(problem->groups.tickets);
   forget_values(&problem->a_scale);
   forget_values(&problem->b_scale);
   forget_values(&problem->scale);

@@ -29,6 +29,9 @@ typedef struct rf_gemm_groups {
   int64_t source_rows; /* Rows of `a`. */
   /* The device holds the groups' real sizes, so a planner assumes this many even ones. */
   int64_t likely_groups;
+  /* Optional: a counter on the device that is zero whenever `ends` is final. Blocks may then draw
+   * their tiles from it, which evens out their work. */
+  uint32_t *tickets;
 } rf_gemm_groups;
 
 typedef enum rf_activation {

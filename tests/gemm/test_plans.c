@@ -171,7 +171,7 @@ static int variant_number(const rf_gemm_plan *plan) {
   rf_gemm_plan_name(plan, name, sizeof name);
   if (plan->backend == RAFTER_BACKEND_SM80) assert_null(strstr(name, "-tail"));
   if (plan->backend == RAFTER_BACKEND_SM80 || !plan->pack_activations) return plan->variant;
-  return 24 + plan->tile_m / 32 * 4 + (plan->tile_n > 64) * 2 + (plan->variant > 0);
+  return 24 + plan->tile_m / 32 * 4 + (plan->tile_n > 64) * 2 + (plan->tail_steps > 0);
 }
 
 static uint64_t variants_of(test_target t, rf_gemm_spec spec) {

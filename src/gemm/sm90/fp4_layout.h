@@ -55,9 +55,6 @@ enum {
   RF_LEAN_TAIL_FLAGS = RF_LEAN_MOST_TAILS * 8, /* One for each of their warps. */
 };
 
-/* A lean plan's `variant` is the number of steps in each tail. */
-RF_INLINE int rf_lean_tail_steps(const rf_gemm_plan *plan) { return plan->variant; }
-
 /* The tails' flags and sums follow these in the workspace. */
 size_t rf_fp4_packed_bytes(const rf_gemm_problem *problem, int tile_tokens);
 

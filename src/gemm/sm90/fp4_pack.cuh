@@ -16,7 +16,7 @@ inline int64_t packed_batches(const rf_gemm_problem &problem) {
 
 // Null if the plan has no tails.
 inline uint32_t *tail_flags(const rf_gemm_problem &problem, const rf_gemm_plan &plan) {
-  if (rf_lean_tail_steps(&plan) == 0) return nullptr;
+  if (plan.tail_steps == 0) return nullptr;
   return static_cast<uint32_t *>(problem.workspace) +
          rf_fp4_packed_bytes(&problem, plan.tile_m) / 4;
 }

@@ -211,7 +211,7 @@ static bool plan_tails(const rf_gpu *gpu, const rf_gemm_problem *problem, const 
   plan->workspace_bytes += tail_bytes(tiles * whole->tile_m * whole->tile_n);
   rf_sm90_gemm_work work = work_of(problem, plan);
   work.spare_blocks = spare;
-  work.tail_steps = plan->variant = rf_sm90_best_tail_steps(gpu, &work);
+  work.tail_steps = plan->tail_steps = rf_sm90_best_tail_steps(gpu, &work);
   plan->predicted_us = rf_sm90_tiled_gemm_us(gpu, &work);
   return work.tail_steps > 0;
 }

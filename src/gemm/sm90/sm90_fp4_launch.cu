@@ -79,7 +79,7 @@ rafter_status launch_lean(const rf_gemm_problem &problem, const rf_gemm_plan &pl
   params.tiles = (int)problem.batch * params.token_tiles * params.row_tiles;
   params.steps = (int)rf_ceil_div(problem.k, RF_FP4_STEP_K);
   params.splits = plan.k_splits;
-  params.tail_steps = rf_lean_tail_steps(&plan);
+  params.tail_steps = plan.tail_steps;
   params.tail_flags = tail_flags(problem, plan);
   if (params.tail_flags) params.spare_rows = (int)plan.blocks / plan.cluster - params.tiles;
   params.steps_per_rank = (params.steps - params.tail_steps) / plan.k_splits;
