@@ -6,7 +6,7 @@
 
 typedef struct remembered_plan {
   rf_gemm_problem problem;
-  int device;
+  int device, sm_count; /* A context may leave some of its device's SMs to other work. */
   rf_gemm_plan plan;
 } remembered_plan;
 
@@ -61,11 +61,13 @@ rafter_status rf_gemm_choose_or_recall(const rafter_context *context,
   rf_gemm_problem key = *problem;
   forget_data(&key);
   for (int i = 0; i < REMEMBERED_PLANS; i++)
-    if (recent[i].device == context->device.index && same_bytes(&recent[i].problem, &key)) {
+    if (recent[i].device == context->device.index && recent[i].sm_count == context->gpu.sm_count &&
+        same_bytes(&recent[i].problem, &key)) {
       *plan = recent[i].plan;
       return RAFTER_OK;
     }
   RF_TRY(rf_gemm_choose(&context->gpu, problem, plan));
-  recent[oldest++ % REMEMBERED_PLANS] = (remembered_plan){key, context->device.index, *plan};
+  recent[oldest++ % REMEMBERED_PLANS] =
+      (remembered_plan){key, context->device.index, context->gpu.sm_count, *plan};
   return RAFTER_OK;
 }

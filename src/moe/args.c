@@ -36,6 +36,7 @@ typedef struct layer_call {
   rafter_expert_weights experts, shared;
   rafter_tensor workspace;
   rf_reader reader;
+  int total_experts; /* Zero unless other ranks hold some. */
 } layer_call;
 
 static rafter_status check_expert_count(const char *name, const rafter_tensor *tensor,
@@ -247,7 +248,8 @@ static rafter_status read_experts(layer_call *call, bool need_data, rf_moe_probl
                               .workspace = need_data ? args->workspace : NULL};
   call->reader = (rf_reader){.device = args->x.device, .need_data = need_data};
   RF_TRY(read_mlp(call, false, &problem->experts));
-  problem->route.experts = (int)problem->experts.down.batch;
+  problem->route.experts =
+      call->total_experts ? call->total_experts : (int)problem->experts.down.batch;
   rf_expected_matrix like_x = {RF_DTYPE(args->x.dtype), problem->route.tokens, problem->hidden,
                                .in_vectors = true};
   RF_TRY(rf_read_matrix(&call->reader, "x", &args->x, like_x, &problem->x));
@@ -285,7 +287,9 @@ static rafter_status finish_reading(const rafter_context *context, layer_call *c
                             "takes fp16, bf16, nvfp4 and mxfp4",
                             reader->tensors[i].name);
   if (!reader->need_data) return RAFTER_OK;
-  const int64_t needed = (int64_t)rf_moe_workspace_bytes(&context->gpu, problem);
+  const int64_t needed =
+      (int64_t)(call->total_experts ? args->workspace_size
+                                    : rf_moe_workspace_bytes(&context->gpu, problem));
   RF_TRY(rf_check_workspace(args->workspace, args->workspace_size, (size_t)needed));
   call->workspace =
       rafter_tensor_contiguous(args->workspace, RAFTER_U8, reader->device, 1, &needed);
@@ -293,8 +297,9 @@ static rafter_status finish_reading(const rafter_context *context, layer_call *c
   return rf_check_overlaps(reader);
 }
 
-rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
-                                   bool need_data, rf_moe_problem *problem) {
+static rafter_status read_experts_call(const rafter_context *context,
+                                       const rafter_experts_args *args, int total_experts,
+                                       bool need_data, rf_moe_problem *problem) {
   rafter_experts_args given;
   RF_TRY(rf_read_struct("args", args, RF_SIZE_THROUGH(rafter_experts_args, backend), &given,
                         sizeof given));
@@ -306,7 +311,8 @@ rafter_status rf_experts_read_args(const rafter_context *context, const rafter_e
                               .workspace = given.workspace,
                               .workspace_size = given.workspace_size,
                               .flags = given.flags,
-                              .backend = given.backend}};
+                              .backend = given.backend},
+                     .total_experts = total_experts};
   RF_TRY(read_experts(&call, need_data, problem));
   RF_TRY(rf_check_tensor("ids", &given.ids, RF_ID_DTYPES, 2, 2));
   RF_TRY(check_top_k("the last size of ids", given.ids.shape[1], problem->route.tokens));
@@ -316,9 +322,10 @@ rafter_status rf_experts_read_args(const rafter_context *context, const rafter_e
   return finish_reading(context, &call, problem);
 }
 
-rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_args *args,
-                               bool need_data, rf_moe_problem *problem) {
+static rafter_status read_moe_call(const rafter_context *context, const rafter_moe_args *args,
+                                   int total_experts, bool need_data, rf_moe_problem *problem) {
   layer_call call;
+  call.total_experts = total_experts;
   RF_TRY(rf_read_struct("args", args, RF_SIZE_THROUGH(rafter_moe_args, backend), &call.args,
                         sizeof call.args));
   RF_TRY(read_experts(&call, need_data, problem));
@@ -328,4 +335,21 @@ rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_a
       .dtypes = RF_DTYPE(RAFTER_F32), .access = RF_WRITE, .optional = true};
   RF_TRY(read_choices(&call.reader, &call.args.ids, &call.args.weights, outputs, &problem->route));
   return finish_reading(context, &call, problem);
+}
+
+rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
+                                   bool need_data, rf_moe_problem *problem) {
+  return read_experts_call(context, args, 0, need_data, problem);
+}
+
+rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_args *args,
+                               bool need_data, rf_moe_problem *problem) {
+  return read_moe_call(context, args, 0, need_data, problem);
+}
+
+rafter_status rf_moe_read_rank(const rafter_context *context, const rafter_moe_args *moe,
+                               const rafter_experts_args *experts, int total_experts,
+                               bool need_data, rf_moe_problem *problem) {
+  return moe ? read_moe_call(context, moe, total_experts, need_data, problem)
+             : read_experts_call(context, experts, total_experts, need_data, problem);
 }

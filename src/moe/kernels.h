@@ -35,6 +35,7 @@ typedef struct rf_combine {
   rf_dense_matrix weights; /* Absent if they scaled the input. */
   rf_dense_matrix routed, shared, out;
   const float *shared_logits; /* [T], or NULL if the shared expert has no gate. */
+  bool only_routed;           /* A token whose slots are all skipped is not written. */
 } rf_combine;
 
 rafter_status rf_logits_launch(const rf_logits_problem *problem, bool overlap,

@@ -119,7 +119,7 @@ static rf_dispatch add_routing(builder *b) {
     }
     add_step(b, RF_STEP_ROUTE, "route")->dispatch = (rf_dispatch){.route = *route};
   }
-  add_step(b, RF_STEP_DISPATCH, "dispatch")->dispatch = d;
+  if (b->problem->out.dtype) add_step(b, RF_STEP_DISPATCH, "dispatch")->dispatch = d;
   return d;
 }
 
@@ -188,6 +188,14 @@ double rf_likely_experts(int experts, int top_k, int64_t tokens) {
   return experts * (1 - pow(1 - fmin(1, (double)top_k / experts), (double)tokens));
 }
 
+/* Planners share all rows among the groups, so skipped slots count as more groups of that size. */
+static int64_t likely_groups(const rf_moe_problem *p) {
+  const double tokens = (double)p->route.tokens;
+  const double routed = ceil(tokens * (1 - p->skipped_share));
+  return llround(rf_likely_experts(p->route.experts, p->route.top_k, (int64_t)routed) * tokens /
+                 routed);
+}
+
 static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan *plan) {
   const int64_t tokens = p->route.tokens;
   plan->step_count = 0;
@@ -195,17 +203,18 @@ static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
   if (p->backend == RAFTER_BACKEND_CPU) return rf_moe_reference_workspace_bytes(p);
   builder b = {gpu, p, plan, 0};
   const rf_dispatch d = add_routing(&b);
+  if (!p->out.dtype) return b.used;
   rf_combine combine = {
       .tokens = tokens, .hidden = p->hidden, .top_k = d.route.top_k, .rows = d.rows, .out = p->out};
   if (!p->weight_on_input) combine.weights = d.route.weights;
+  combine.only_routed = p->skipped_share > 0;
 
-  const rf_gemm_groups routed = {
-      .ends = d.ends,
-      .grouped = true,
-      .sources = d.sources,
-      .row_scales = d.row_scales,
-      .source_rows = tokens,
-      .likely_groups = llround(rf_likely_experts(d.route.experts, d.route.top_k, tokens))};
+  const rf_gemm_groups routed = {.ends = d.ends,
+                                 .grouped = true,
+                                 .sources = d.sources,
+                                 .row_scales = d.row_scales,
+                                 .source_rows = tokens,
+                                 .likely_groups = likely_groups(p)};
   combine.routed = add_mlp(&b, (const char *[]){"gate_up", "down"}, &p->experts, d.slots, routed);
   if (p->has_shared) {
     const rf_gemm_groups all = {.ends = &d.ends[d.route.experts],

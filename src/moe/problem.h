@@ -33,7 +33,8 @@ typedef struct rf_mlp {
   rf_gemm_problem gate_up, down;
 } rf_mlp;
 
-/* rafter_experts is a layer without a router, whose ids and weights are inputs. */
+/* rafter_experts is a layer without a router, whose ids and weights are inputs. A layer without
+ * `out` only routes. */
 typedef struct rf_moe_problem {
   int64_t hidden;
   rf_dense_matrix x, out;
@@ -41,6 +42,9 @@ typedef struct rf_moe_problem {
   rf_route_problem route;
   rf_mlp experts, shared;
   bool has_shared, weight_on_input;
+  /* Above zero where the tokens came from other ranks: the likely share of slots that are skipped.
+   * A row of `out` whose slots are all skipped is then not written. */
+  double skipped_share;
   rafter_backend backend; /* Never RAFTER_BACKEND_AUTO. */
   void *workspace;
 } rf_moe_problem;
@@ -72,6 +76,12 @@ rafter_status rf_route_read_args(const rafter_context *context, const rafter_rou
 rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
                                    bool need_data, rf_moe_problem *problem);
 rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_args *args,
+                               bool need_data, rf_moe_problem *problem);
+
+/* The same for one rank of a layer with `total_experts`, which the router and the ids then count.
+ * Exactly one of `moe` and `experts` is given. The workspace's size is left to the caller. */
+rafter_status rf_moe_read_rank(const rafter_context *context, const rafter_moe_args *moe,
+                               const rafter_experts_args *experts, int total_experts,
                                bool need_data, rf_moe_problem *problem);
 
 /* The cpu back end. */

@@ -167,6 +167,7 @@ static void load_input(const rf_moe_problem *p, int64_t token, double scale, con
 static void compute_token(const rf_moe_problem *p, int64_t token, const vectors *v) {
   choices chosen = {0};
   choose_experts(p, token, &chosen);
+  if (!p->out.dtype) return;
   for (int64_t i = 0; i < p->hidden; i++) v->sums[i] = 0;
   for (int slot = 0; slot < p->route.top_k; slot++) {
     if (chosen.ids[slot] < 0) continue;

@@ -36,6 +36,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
   // Lane j looks up slot j.
   const int slot = min(lane_index(), c.top_k - 1);
   const int own_row = c.rows[token * c.top_k + slot];
+  if (c.only_routed && __all_sync(~0u, own_row < 0)) return;
   const float own_weight =
       c.weights.dtype
           ? load_float(c.weights.data, token * c.weights.row_stride + slot, c.weights.dtype)
