@@ -7,6 +7,9 @@
 #define MEMORY_EFFICIENCY 0.96
 #define LOADED_CLOCK_SHARE 0.924
 
+/* What two SMs lose in each instruction that waits for operands, as they keep in step. */
+#define TCGEN05_PAIR_CYCLES 1.2
+
 enum { SHARED_BYTES_PER_CLOCK = 128, WGMMA_REGISTER_FLOOR_CYCLES = 13 };
 
 static bool is_h20(const rf_gpu *gpu) {
@@ -15,6 +18,7 @@ static bool is_h20(const rf_gpu *gpu) {
 }
 
 double rf_tensor_flops_per_clock(const rf_gpu *gpu) {
+  if (gpu->calibration) return gpu->calibration->tensor_flops_per_clock;
   switch (gpu->capability) {
   case 80: return 2048;
   case 90: return is_h20(gpu) ? 1024 : 4096;
@@ -24,16 +28,27 @@ double rf_tensor_flops_per_clock(const rf_gpu *gpu) {
   }
 }
 
-double rf_loaded_clock_hz(const rf_gpu *gpu) { return gpu->clock_hz * LOADED_CLOCK_SHARE; }
+double rf_loaded_clock_hz(const rf_gpu *gpu) {
+  return gpu->calibration ? gpu->calibration->loaded_clock_hz : gpu->clock_hz * LOADED_CLOCK_SHARE;
+}
 
 double rf_memory_bytes_per_us(const rf_gpu *gpu) {
-  return gpu->memory_bytes_per_second * MEMORY_EFFICIENCY * 1e-6;
+  const double share = gpu->calibration ? gpu->calibration->memory_share : MEMORY_EFFICIENCY;
+  return gpu->memory_bytes_per_second * share * 1e-6;
 }
 
 double rf_wgmma_cycles(const rf_gpu *gpu, int n, bool a_in_registers) {
   const double compute = 2.0 * 64 * n * 16 / rf_tensor_flops_per_clock(gpu);
   const double feed = ((a_in_registers ? 0 : 64) + n) * 32.0 / SHARED_BYTES_PER_CLOCK;
   return fmax(fmax(compute, feed), a_in_registers ? WGMMA_REGISTER_FLOOR_CYCLES : 0);
+}
+
+double rf_tcgen05_cycles(int m, int n, int sms, bool a_in_shared) {
+  const double rows = (double)m / sms;
+  /* One SM takes as long for 64 rows as for 128. A pair folds its columns into the idle half. */
+  const double compute = n / 2.0 * (sms == 1 ? 1 : rows / 128);
+  const double feed = ((a_in_shared ? rows : 0) + (double)n / sms) * 32 / SHARED_BYTES_PER_CLOCK;
+  return fmax(compute, feed + (sms == 1 ? 0 : TCGEN05_PAIR_CYCLES));
 }
 
 double rf_mma_sync_cycles(const rf_gpu *gpu) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/gpu.h"
+#include "model/calibration.h"
 
 RF_BEGIN_C
 
@@ -17,6 +18,10 @@ double rf_memory_bytes_per_us(const rf_gpu *gpu);
 /* Cycles of one pipelined m64nNk16 wgmma: the larger of its arithmetic and its feed from shared
  * memory. */
 double rf_wgmma_cycles(const rf_gpu *gpu, int n, bool a_in_registers);
+
+/* The same for a tcgen05.mma, which is 32 bytes deep in any precision. Each of the `sms` (one or
+ * two) holds its share of the M rows and of B. A that is not in shared memory is in TMEM. */
+double rf_tcgen05_cycles(int m, int n, int sms, bool a_in_shared);
 
 /* Cycles that one SM spends on one m16n8k16 mma.sync, with all four tensor cores at work. */
 double rf_mma_sync_cycles(const rf_gpu *gpu);
