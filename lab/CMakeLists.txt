@@ -10,11 +10,16 @@ add_custom_target(rafter_commit BYPRODUCTS ${commit_source} VERBATIM
 target_sources(rafter_lab PRIVATE ${commit_source})
 add_dependencies(rafter_lab rafter_commit)
 
-set(facts_table ${PROJECT_SOURCE_DIR}/data/facts.csv)
-add_custom_command(OUTPUT facts_csv.c DEPENDS ${facts_table} embed.cmake VERBATIM
-  COMMAND ${CMAKE_COMMAND} -DINPUT=${facts_table} -DNAME=rf_facts_csv -DOUTPUT=facts_csv.c
+# The command carries its data, but for the maps of L2, which are large and which it never reads.
+file(GLOB_RECURSE data_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/data/*)
+list(FILTER data_files INCLUDE REGEX "\\.(csv|json|css|txt)$")
+list(FILTER data_files EXCLUDE REGEX "l2_map")
+list(TRANSFORM data_files PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE data_paths)
+add_custom_command(OUTPUT built_in.c DEPENDS ${data_paths} embed.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${data_files}" -DOUTPUT=built_in.c
           -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake)
-target_sources(rafter_lab PRIVATE facts_csv.c)
+target_sources(rafter_lab PRIVATE built_in.c)
 
 if(RAFTER_CUDA)
   file(GLOB_RECURSE lab_kernels CONFIGURE_DEPENDS *.cu)

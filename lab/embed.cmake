@@ -1,4 +1,12 @@
-# Writes OUTPUT, a C file in which the array NAME holds the bytes of INPUT and a terminator.
-file(READ ${INPUT} bytes HEX)
-string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
-file(WRITE ${OUTPUT} "const unsigned char ${NAME}[] = {${bytes}0};\n")
+# Writes OUTPUT, a C file with the table of lab/built_in.h. FILES are paths under ROOT.
+set(arrays "#include \"lab/built_in.h\"\n")
+set(table "")
+set(index 0)
+foreach(path IN LISTS FILES)
+  file(READ ${ROOT}/${path} bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND arrays "static const char file_${index}[] = \"${bytes}\";\n")
+  string(APPEND table "{\"${path}\", file_${index}},\n")
+  math(EXPR index "${index} + 1")
+endforeach()
+file(WRITE ${OUTPUT} "${arrays}const rf_built_in_file rf_built_in_files[] = {\n${table}{0}};\n")

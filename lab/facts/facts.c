@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lab/built_in.h"
 #include "lab/facts/derive.h"
 #include "lab/facts/read.h"
 #include "lab/input/csv.h"
 #include "lab/input/text_file.h"
 
-/* The build makes this of data/facts.csv. */
-extern const unsigned char rf_facts_csv[];
+#define FACTS_TABLE "data/facts.csv"
 
 const rf_choice rf_standings[] = {{"vendor", RF_VENDOR},     {"measured", RF_MEASURED},
                                   {"derived", RF_DERIVED},   {"second-hand", RF_SECOND_HAND},
@@ -29,7 +29,7 @@ rafter_status rf_facts_load(const char *path, rf_facts **facts) {
   *facts = calloc(1, sizeof **facts);
   if (!*facts) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the facts");
   (*facts)->texts = json_array();
-  RF_TRY(rf_read_facts(*facts, "data/facts.csv", (const char *)rf_facts_csv, RF_BUILT_IN));
+  RF_TRY(rf_read_facts(*facts, FACTS_TABLE, rf_built_in_text(FACTS_TABLE), RF_BUILT_IN));
   if (path) RF_TRY(read_user_file(*facts, path));
   return rf_derive_facts(*facts);
 }

@@ -23,17 +23,20 @@ rf_text rf_option_name(const char *name) {
   return option;
 }
 
-static const char *next_letter(const char *text) {
-  while (*text && (isspace((unsigned char)*text) || ispunct((unsigned char)*text))) text++;
-  return text;
+/* The next letter or digit in lower case, or zero at the end. A micro sign or a mu counts as u. */
+static int take_letter(const char **text) {
+  while (isspace((unsigned char)**text) || ispunct((unsigned char)**text)) ++*text;
+  const unsigned char c = (unsigned char)**text;
+  const bool is_micro = c >= 0x80 && (!strncmp(*text, "\u00B5", 2) || !strncmp(*text, "\u03BC", 2));
+  *text += is_micro ? 2 : c != 0;
+  return is_micro ? 'u' : tolower(c);
 }
 
 bool rf_same_name(const char *a, const char *b) {
-  for (;; a++, b++) {
-    a = next_letter(a);
-    b = next_letter(b);
-    if (!*a || !*b) return *a == *b;
-    if (tolower((unsigned char)*a) != tolower((unsigned char)*b)) return false;
+  for (;;) {
+    const int letter = take_letter(&a);
+    if (letter != take_letter(&b)) return false;
+    if (!letter) return true;
   }
 }
 
@@ -74,6 +77,14 @@ rafter_status rf_refuse_field(const json_t *record, const char *name, const char
   return RF_INVALID("%s is %s; it must be %s", rf_option_name(name).text, value, advice);
 }
 
+rafter_status rf_require_fields(const json_t *record, const rf_field *fields) {
+  for (; fields->name; fields++)
+    if (fields->required && !rf_get_text(record, fields->name))
+      return rf_refuse_field(record, fields->name, "given%s",
+                             rf_get_text(record, "where") ? " in every row" : "");
+  return RAFTER_OK;
+}
+
 /* A decimal number, with a point or a comma; NaN if the text is anything else. */
 static double parse_decimal(const char *text) {
   char copy[LONGEST_NUMBER];
@@ -105,6 +116,11 @@ static double parse_grouped(const char *text) {
   }
   memcpy(plain + length, rest, strlen(rest) + 1);
   return parse_decimal(plain);
+}
+
+char rf_decimal_mark_in(const char *text) {
+  const char *mark = strpbrk(text, ".,");
+  return mark && !isnan(parse_decimal(text)) && isnan(parse_grouped(text)) ? *mark : '\0';
 }
 
 static bool is_whole(double value) { return value == floor(value); }
@@ -143,7 +159,8 @@ rafter_status rf_read_measure(const json_t *record, const char *name, double low
   if (!(grouped >= low && grouped <= high)) return rf_read_number(record, name, low, high, value);
   const double decimal = parse_decimal(text);
   const bool both_fit = decimal >= low && decimal <= high;
-  if (both_fit && !(strchr(text, '.') && json_is_true(json_object_get(record, RF_DECIMAL_POINT))))
+  const char *mark = rf_get_text(record, RF_DECIMAL_MARK);
+  if (both_fit && !(mark && strstr(text, mark)))
     return rf_refuse_field(record, name, "written as %.4f or as %.0f, since it could be either",
                            decimal, grouped);
   *value = both_fit ? decimal : grouped;

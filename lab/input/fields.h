@@ -6,8 +6,8 @@
 #include "core/tensor.h"
 #include "lab/json.h"
 
-/* A record's member that is true if its file is of a kind that writes a decimal point. */
-#define RF_DECIMAL_POINT "decimal point"
+/* A record's member that is "." or ",", if its file shows which of them marks decimals. */
+#define RF_DECIMAL_MARK "decimal mark"
 
 /* A column of a file, or an option. A list of them ends with a NULL name. */
 typedef struct rf_field {
@@ -52,13 +52,20 @@ rafter_status rf_read_flag(const json_t *record, const char *name, bool *value);
 rafter_status rf_read_choice(const json_t *record, const char *name, const rf_choice *choices,
                              int *value);
 
-/* As rf_read_number, but thousands may be set apart. The range decides what 1,792 is, if it can. */
+/* As rf_read_number, but thousands may be set apart. The range decides what 1,792 is, or else
+ * the file's decimal mark. */
 rafter_status rf_read_measure(const json_t *record, const char *name, double low, double high,
                               double *value);
+
+/* The point or comma in a number that can only be a decimal mark, as in 5,31; otherwise zero. */
+char rf_decimal_mark_in(const char *text);
 
 /* Fails with the field's origin, name and value, and then "it must be " and the formatted text. */
 rafter_status rf_refuse_field(const json_t *record, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* Refuses a record that lacks one of the required fields. */
+rafter_status rf_require_fields(const json_t *record, const rf_field *fields);
 
 /* Splits a list at `separator`, into a new array of strings. */
 json_t *rf_split(const char *list, char separator);
