@@ -1,9 +1,7 @@
 #include "lab/probes/folder.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lab/report/save.h"
@@ -40,21 +38,10 @@ static rafter_status read_manifest(rf_folder *folder, const char *gpu) {
                     rf_get_text(found, "gpu"), gpu);
 }
 
-static rafter_status make_folders(const char *path) {
-  char partial[PATH_MAX];
-  for (size_t length = 1; length <= strlen(path); length++) {
-    if (path[length] != '/' && path[length] != '\0') continue;
-    snprintf(partial, sizeof partial, "%.*s", (int)length, path);
-    if (mkdir(partial, 0777) != 0 && errno != EEXIST)
-      return RF_FAIL(RAFTER_FILE_ERROR, "cannot make the folder %s: %s", partial, strerror(errno));
-  }
-  return RAFTER_OK;
-}
-
 rafter_status rf_folder_open(const char *path, const char *gpu, rf_folder *folder) {
   *folder = (rf_folder){.path = path};
   folder->is_new = access(path, F_OK) != 0;
-  RF_TRY(make_folders(path));
+  RF_TRY(rf_make_folders(path));
   RF_TRY(rf_check_destination(manifest_path(folder).text));
   if (access(manifest_path(folder).text, F_OK) == 0) return read_manifest(folder, gpu);
   folder->manifest.document =

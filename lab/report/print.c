@@ -1,14 +1,10 @@
+#include "lab/report/print.h"
+
 #include <ctype.h>
 #include <math.h>
 #include <string.h>
 
-#include "lab/report/report.h"
-
-enum { MOST_COLUMNS = 64, LONGEST_CELL = 2048 };
-
-typedef struct cell {
-  char text[LONGEST_CELL];
-} cell;
+enum { MOST_COLUMNS = 64 };
 
 typedef struct layout {
   int count;
@@ -19,9 +15,8 @@ typedef struct layout {
   } columns[MOST_COLUMNS];
 } layout;
 
-/* Text from a user's file must not act as markup, or as a command to the terminal. */
-static cell inert_text(const char *text, rf_style style) {
-  cell c = {""};
+rf_cell rf_inert_text(const char *text, rf_style style) {
+  rf_cell c = {""};
   size_t length = 0;
   for (const char *at = text; *at && length + 3 < sizeof c.text; at++) {
     const bool within_word =
@@ -33,10 +28,12 @@ static cell inert_text(const char *text, rf_style style) {
   return c;
 }
 
-void rf_print_text(const char *text, FILE *file) { fputs(inert_text(text, RF_TABLE).text, file); }
+void rf_print_text(const char *text, FILE *file) {
+  fputs(rf_inert_text(text, RF_TABLE).text, file);
+}
 
-static cell show_number(double value, rf_notation notation) {
-  cell c;
+static rf_cell show_number(double value, rf_notation notation) {
+  rf_cell c;
   const double size = fabs(value);
   switch (notation) {
   case RF_RATIO: snprintf(c.text, sizeof c.text, "%.2fx", value); break;
@@ -63,12 +60,12 @@ static bool is_unknown(const json_t *value, const rf_column *column) {
   return column->notation == RF_FACT && json_is_null(value);
 }
 
-static cell show(const json_t *row, const rf_column *column, rf_style style) {
+rf_cell rf_show_cell(const json_t *row, const rf_column *column, rf_style style) {
   const json_t *value = json_object_get(row, column->key);
-  if (is_unknown(value, column)) return (cell){"unknown"};
-  if (json_is_string(value)) return inert_text(json_string_value(value), style);
+  if (is_unknown(value, column)) return (rf_cell){"unknown"};
+  if (json_is_string(value)) return rf_inert_text(json_string_value(value), style);
   if (json_is_real(value)) return show_number(json_real_value(value), column->notation);
-  cell c = {""};
+  rf_cell c = {""};
   if (json_is_integer(value)) snprintf(c.text, sizeof c.text, "%lld", json_integer_value(value));
   if (json_is_true(value)) snprintf(c.text, sizeof c.text, "yes");
   return c;
@@ -87,7 +84,7 @@ static void add_columns(layout *table, const rf_column *columns, const json_t *r
     struct placed_column placed = {.column = column};
     for (size_t i = 0; column->title && i < json_array_size(rows); i++) {
       const json_t *row = json_array_get(rows, i);
-      placed.width = (int)rf_max(placed.width, width_of(show(row, column, style).text));
+      placed.width = (int)rf_max(placed.width, width_of(rf_show_cell(row, column, style).text));
       placed.numeric |= json_is_number(json_object_get(row, column->key));
     }
     if (style != RF_CSV && placed.width == 0) continue;
@@ -103,8 +100,8 @@ static void print_line(const layout *table, const json_t *row, rf_style style, F
   int owed = 0;
   for (int i = 0; i < table->count; i++) {
     const struct placed_column *placed = &table->columns[i];
-    const cell c =
-        row ? show(row, placed->column, style) : inert_text(placed->column->title, style);
+    const rf_cell c = row ? rf_show_cell(row, placed->column, style)
+                          : rf_inert_text(placed->column->title, style);
     const int padding = placed->width - width_of(c.text);
     if (style == RF_MARKDOWN) {
       fprintf(file, "%*s| ", owed, "");
@@ -139,30 +136,23 @@ static void print_table(const layout *table, const json_t *rows, rf_style style,
     print_line(table, json_array_get(rows, i), style, file);
 }
 
-static void print_rows(const rf_column *columns, const json_t *rows, rf_style style, FILE *file) {
-  layout table = {0};
-  add_columns(&table, columns, rows, style);
-  print_table(&table, rows, style, file);
-}
-
-/* A spreadsheet would run text that starts like a formula; a leading apostrophe keeps it text. */
-static void print_csv_text(const char *text, FILE *file) {
-  const cell c = inert_text(text, RF_CSV);
-  const char first = c.text[strspn(c.text, " ")];
-  const bool quoted = strpbrk(c.text, ",;\"") != NULL;
-  if (quoted) fputc('"', file);
-  if (first && strchr("=+-@", first)) fputc('\'', file);
-  for (const char *at = c.text; *at; at++) {
-    if (*at == '"') fputc('"', file);
-    fputc(*at, file);
+void rf_print_csv_text(const char *text, FILE *file) {
+  const char *first = text;
+  while (*first == ' ' || (*first && iscntrl((unsigned char)*first))) first++;
+  const bool quoted = strpbrk(text, ",;\"") != NULL;
+  if (quoted) putc_unlocked('"', file);
+  if (*first && strchr("=+-@", *first)) putc_unlocked('\'', file);
+  for (const char *at = text; *at; at++) {
+    if (*at == '"') putc_unlocked('"', file);
+    putc_unlocked(iscntrl((unsigned char)*at) ? ' ' : *at, file);
   }
-  if (quoted) fputc('"', file);
+  if (quoted) putc_unlocked('"', file);
 }
 
 static void print_csv_value(const json_t *row, const rf_column *column, FILE *file) {
   const json_t *value = json_object_get(row, column->key);
   if (is_unknown(value, column)) fputs("unknown", file);
-  if (json_is_string(value)) print_csv_text(json_string_value(value), file);
+  if (json_is_string(value)) rf_print_csv_text(json_string_value(value), file);
   if (json_is_integer(value)) fprintf(file, "%lld", json_integer_value(value));
   if (json_is_real(value)) fprintf(file, "%.7g", json_real_value(value));
   if (json_is_boolean(value)) fputc(json_is_true(value) ? '1' : '0', file);
@@ -178,17 +168,26 @@ static void print_csv(const layout *table, const json_t *rows, FILE *file) {
     }
 }
 
+void rf_print_rows(const rf_column *columns, const json_t *rows, rf_style style, FILE *file) {
+  layout table = {0};
+  add_columns(&table, columns, rows, style);
+  if (style == RF_CSV)
+    print_csv(&table, rows, file);
+  else
+    print_table(&table, rows, style, file);
+}
+
 static void print_page(const rf_report *report, const layout *results, rf_style style, FILE *file) {
   const bool markdown = style == RF_MARKDOWN;
   const char *title = rf_get_text(report->document, "title");
-  if (title) fprintf(file, "%s%s\n", markdown ? "## " : "", inert_text(title, style).text);
+  if (title) fprintf(file, "%s%s\n", markdown ? "## " : "", rf_inert_text(title, style).text);
   print_table(results, report->results, style, file);
-  print_rows(report->summary_columns, report->summary, style, file);
+  rf_print_rows(report->summary_columns, report->summary, style, file);
   for (const rf_appendix *appendix = report->appendices; appendix && appendix->key; appendix++)
-    print_rows(appendix->columns, json_object_get(report->document, appendix->key), style, file);
+    rf_print_rows(appendix->columns, json_object_get(report->document, appendix->key), style, file);
   for (size_t i = 0; i < json_array_size(report->notes); i++)
     fprintf(file, "%s%s%s\n", i ? "" : "\n", markdown ? "- " : "",
-            inert_text(json_string_value(json_array_get(report->notes, i)), style).text);
+            rf_inert_text(json_string_value(json_array_get(report->notes, i)), style).text);
 }
 
 void rf_print_report(const rf_report *report, rf_style style, FILE *file) {

@@ -52,28 +52,53 @@ rafter_status rf_check_destination(const char *path) {
   return RAFTER_OK;
 }
 
-static bool print_and_flush(const rf_report *report, rf_style style, FILE *file) {
-  rf_print_report(report, style, file);
+static bool write_and_flush(rf_writer *write, const void *contents, FILE *file) {
+  write(contents, file);
   return fflush(file) == 0 && !ferror(file);
 }
 
-static bool print_and_close(const rf_report *report, rf_style style, FILE *file) {
-  const bool printed = print_and_flush(report, style, file);
-  return fclose(file) == 0 && printed;
+static bool write_and_close(rf_writer *write, const void *contents, FILE *file) {
+  const bool written = write_and_flush(write, contents, file);
+  return fclose(file) == 0 && written;
 }
 
-rafter_status rf_save_report(const rf_report *report, rf_style style, const char *path) {
+rafter_status rf_save_file(rf_writer *write, const void *contents, const char *path) {
   if (is_standard_output(path))
-    return print_and_flush(report, style, stdout) ? RAFTER_OK : cannot_write("standard output");
+    return write_and_flush(write, contents, stdout) ? RAFTER_OK : cannot_write("standard output");
   if (is_stream(path)) {
     FILE *file = fopen(path, "w");
-    return file && print_and_close(report, style, file) ? RAFTER_OK : cannot_write(path);
+    return file && write_and_close(write, contents, file) ? RAFTER_OK : cannot_write(path);
   }
   draft d;
   RF_TRY(open_draft(path, &d));
-  if (print_and_close(report, style, d.file) && rename(d.path, d.destination) == 0)
+  if (write_and_close(write, contents, d.file) && rename(d.path, d.destination) == 0)
     return RAFTER_OK;
   const rafter_status status = cannot_write(path);
   remove(d.path);
   return status;
+}
+
+typedef struct styled_report {
+  const rf_report *report;
+  rf_style style;
+} styled_report;
+
+static void write_report(const void *contents, FILE *file) {
+  const styled_report *styled = contents;
+  rf_print_report(styled->report, styled->style, file);
+}
+
+rafter_status rf_save_report(const rf_report *report, rf_style style, const char *path) {
+  return rf_save_file(write_report, &(styled_report){report, style}, path);
+}
+
+rafter_status rf_make_folders(const char *path) {
+  char partial[PATH_MAX];
+  for (size_t length = 1; length <= strlen(path); length++) {
+    if (path[length] != '/' && path[length] != '\0') continue;
+    snprintf(partial, sizeof partial, "%.*s", (int)length, path);
+    if (mkdir(partial, 0777) != 0 && errno != EEXIST)
+      return RF_FAIL(RAFTER_FILE_ERROR, "cannot make the folder %s: %s", partial, strerror(errno));
+  }
+  return RAFTER_OK;
 }
