@@ -94,6 +94,10 @@ typedef struct rafter_experts_args {
   size_t workspace_size; /* At least what rafter_experts_workspace_size gives. */
   uint32_t flags;
   int32_t backend; /* rafter_backend */
+  /* Optional outputs, which only moe_backward.h reads, in an order that may change. They are
+   * [T * k, rows of gate_up] and [T, rows of the shared gate_up], otherwise like x. The cpu back
+   * end neither writes nor reads them. With FP8 weights they are refused. */
+  rafter_tensor preactivations, shared_preactivations;
 } rafter_experts_args;
 
 /* Bytes of workspace for this call and for every smaller shape. Data pointers may be NULL. */
@@ -126,7 +130,9 @@ typedef struct rafter_moe_args {
   void *workspace;
   size_t workspace_size; /* At least what rafter_moe_workspace_size gives. */
   uint32_t flags;
-  int32_t backend; /* rafter_backend */
+  int32_t backend;                                     /* rafter_backend */
+  rafter_tensor preactivations, shared_preactivations; /* As in rafter_experts_args. */
+  rafter_tensor logits;                                /* Optional output; [T, E]; FP32. */
 } rafter_moe_args;
 
 RAFTER_API rafter_status rafter_moe_workspace_size(const rafter_context *context,

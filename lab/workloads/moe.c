@@ -259,7 +259,9 @@ rafter_experts_args rf_experts_args_of(const rafter_moe_args *args) {
                                .workspace = args->workspace,
                                .workspace_size = args->workspace_size,
                                .flags = args->flags,
-                               .backend = args->backend};
+                               .backend = args->backend,
+                               .preactivations = args->preactivations,
+                               .shared_preactivations = args->shared_preactivations};
 }
 
 rafter_status rf_moe_size_workspace(const rafter_context *context, const rafter_moe_args *args,

@@ -33,6 +33,31 @@ __device__ inline ColumnTransform column_transform(const rf_gemm_problem &proble
   return {remainder * of_b * of_call * of_a, offset};
 }
 
+// Where a row's preactivation for a column of `out` is kept: its gate's, if it has one.
+__device__ inline uint16_t *preactivation_at(const rf_gemm_problem &problem, int64_t row,
+                                             int64_t column) {
+  const rf_dense_matrix &kept = problem.preactivations;
+  return static_cast<uint16_t *>(kept.data) + row * kept.row_stride +
+         (column << rf_gemm_is_gated(&problem));
+}
+
+__device__ inline uint32_t pack_preactivations(const rf_gemm_problem &problem, float first,
+                                               float second) {
+  return problem.preactivations.dtype == RAFTER_BF16 ? pack_pair<RAFTER_BF16>(first, second)
+                                                     : pack_pair<RAFTER_F16>(first, second);
+}
+
+// An activation without a gate ignores `gate`.
+__device__ inline void keep_preactivation(const rf_gemm_problem &problem, int64_t row,
+                                          int64_t column, float gate, float up) {
+  uint16_t *to = preactivation_at(problem, row, column);
+  const uint32_t pair = pack_preactivations(problem, gate, up);
+  if (rf_gemm_is_gated(&problem))
+    *reinterpret_cast<uint32_t *>(to) = pair;
+  else
+    *to = pair >> 16;
+}
+
 // Adds four FP32 partial sums, as shared memory holds them.
 __device__ inline void add_bits(float *totals, uint4 part) {
   totals[0] += __uint_as_float(part.x);

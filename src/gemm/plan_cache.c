@@ -32,6 +32,7 @@ static void forget_operand(rf_fp4_matrix *matrix) {
 static void forget_data(rf_gemm_problem *problem) {
   problem->a.data = alignment_of(problem->a.data);
   problem->out.data = alignment_of(problem->out.data);
+  problem->preactivations.data = alignment_of(problem->preactivations.data);
   problem->bias.data = alignment_of(problem->bias.data);
   problem->workspace = alignment_of(problem->workspace);
   problem->workspace_size = 0;

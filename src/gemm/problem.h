@@ -55,6 +55,9 @@ typedef struct rf_gemm_problem {
   rf_activation activation; /* Follows the bias; grouped problems only. */
   bool interleaved;         /* Gate and up rows of `b` alternate; otherwise the gates come first. */
   rf_dense_matrix out;
+  /* Optional; [M, N], with an activation and without FP8: also gets what the activation is given,
+   * in 16 bits and with each gate just before its up. Its rows start on multiples of 16 bytes. */
+  rf_dense_matrix preactivations;
   rf_dense_matrix bias; /* One row; RAFTER_DTYPE_NONE if absent. */
   rf_row_scale scale;
   rafter_backend backend; /* Never RAFTER_BACKEND_AUTO. */

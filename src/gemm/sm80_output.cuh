@@ -67,8 +67,11 @@ __device__ inline void write_grouped(const Params &params, const Work &work, con
   const float *row_scales = problem.groups.row_scales;
   write_column<C>(problem.out, work, columns, column, [&](int token) {
     const float scale = row_scales ? row_scales[work.first_token + token] : 1.0f;
-    return rf_activate(problem.activation, gate(scale * total_at<C>(sums, token, gate_at)),
-                       up(scale * total_at<C>(sums, token, up_at)));
+    const float of_gate = gate(scale * total_at<C>(sums, token, gate_at));
+    const float of_up = up(scale * total_at<C>(sums, token, up_at));
+    if (problem.preactivations.dtype)
+      keep_preactivation(problem, work.first_token + token, column, of_gate, of_up);
+    return rf_activate(problem.activation, of_gate, of_up);
   });
 }
 

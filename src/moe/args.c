@@ -272,14 +272,35 @@ static rafter_status read_router(layer_call *call, rf_moe_problem *problem) {
     RF_TRY(rf_read_matrix(&call->reader, "router_input", &args->router_input, input, &router->x));
   }
   RF_TRY(read_logit_weights(&call->reader, "router", &args->router, router->outputs, router));
+  const rf_expected_matrix logits = {RF_DTYPE(RAFTER_F32), router->tokens, router->outputs,
+                                     .access = RF_WRITE, .optional = true};
+  RF_TRY(rf_read_matrix(&call->reader, "logits", &args->logits, logits, &router->logits));
   const rf_expected_matrix bias = {RF_FLOAT_DTYPES, RF_VECTOR, router->outputs, .optional = true};
   return rf_read_matrix(&call->reader, "router_bias", &args->router_bias, bias, &router->bias);
+}
+
+static rafter_status read_preactivations(layer_call *call, const char *name,
+                                         const rafter_tensor *kept, int64_t rows, rf_mlp *mlp) {
+  if (!rf_present(kept)) return RAFTER_OK;
+  if (call->total_experts)
+    return RF_UNSUPPORTED("%s is given, but expert parallelism has no backward pass", name);
+  if (mlp->gate_up.n == 0) return RF_INVALID("%s is given, but shared is NULL", name);
+  if (rf_gemm_is_fp8(&mlp->gate_up) || rf_gemm_is_fp8(&mlp->down))
+    return RF_UNSUPPORTED("%s is given, but fp8 experts have no backward pass", name);
+  const rf_expected_matrix expected = {RF_DTYPE(call->args.x.dtype), rows, mlp->gate_up.n,
+                                       .access = RF_WRITE, .in_vectors = true};
+  return rf_read_matrix(&call->reader, name, kept, expected, &mlp->gate_up.preactivations);
 }
 
 static rafter_status finish_reading(const rafter_context *context, layer_call *call,
                                     rf_moe_problem *problem) {
   const rafter_moe_args *args = &call->args;
   rf_reader *reader = &call->reader;
+  const int64_t tokens = problem->route.tokens;
+  RF_TRY(read_preactivations(call, "preactivations", &args->preactivations,
+                             tokens * problem->route.top_k, &problem->experts));
+  RF_TRY(read_preactivations(call, "shared_preactivations", &args->shared_preactivations, tokens,
+                             &problem->shared));
   RF_TRY(rf_select_backend(context, RF_OP_MOE, args->backend, reader->device, &problem->backend));
   for (int i = 0; i < reader->count && problem->backend == RAFTER_BACKEND_SM80; i++)
     if (reader->tensors[i].tensor->dtype == RAFTER_F8_E4M3)
@@ -311,7 +332,9 @@ static rafter_status read_experts_call(const rafter_context *context,
                               .workspace = given.workspace,
                               .workspace_size = given.workspace_size,
                               .flags = given.flags,
-                              .backend = given.backend},
+                              .backend = given.backend,
+                              .preactivations = given.preactivations,
+                              .shared_preactivations = given.shared_preactivations},
                      .total_experts = total_experts};
   RF_TRY(read_experts(&call, need_data, problem));
   RF_TRY(rf_check_tensor("ids", &given.ids, RF_ID_DTYPES, 2, 2));

@@ -28,12 +28,19 @@ typedef struct rf_dispatch {
   float *row_scales; /* [slots]: each row's weight. NULL unless weights scale the input. */
 } rf_dispatch;
 
+/* The `chunks` of a dispatch. */
+RF_INLINE int rf_dispatch_chunks(int slots) {
+  if (slots <= RF_FEW_SLOTS) return 0;
+  return (int)rf_min(rf_ceil_div(slots, RF_LEAST_CHUNK_SLOTS), RF_MOST_CHUNKS);
+}
+
 typedef struct rf_combine {
   int64_t tokens, hidden;
   int top_k;
   const int32_t *rows;
   rf_dense_matrix weights; /* Absent if they scaled the input. */
   rf_dense_matrix routed, shared, out;
+  rf_dense_matrix addends[2]; /* Optional; like `out`, which may be one of them. */
   const float *shared_logits; /* [T], or NULL if the shared expert has no gate. */
   bool only_routed;           /* A token whose slots are all skipped is not written. */
 } rf_combine;

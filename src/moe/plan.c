@@ -3,9 +3,9 @@
 #include <math.h>
 
 #include "gemm/plan_cache.h"
+#include "gemm/workspace.h"
 
 enum {
-  BUFFER_ALIGNMENT = 256,
   /* Beyond this, a GEMM's reuse of the router outweighs its longer start. */
   FEW_TOKENS = 32,
   /* Hopper's FP4 GEMM rearranges its input into rows of a multiple of this many elements. */
@@ -18,28 +18,10 @@ typedef struct builder {
   const rf_gpu *gpu;
   const rf_moe_problem *problem;
   rf_moe_plan *plan;
-  size_t used; /* Of the workspace. */
+  rf_workspace memory;
 } builder;
 
-/* Without a workspace the addresses are made up, but not NULL, which planners read as absent. */
-static void *next_address(const builder *b) {
-  const uintptr_t base = (uintptr_t)b->problem->workspace;
-  return (void *)((base ? base : BUFFER_ALIGNMENT) + b->used); /* NOLINT(*-no-int-to-ptr) */
-}
-
-static void *take(builder *b, int64_t bytes) {
-  void *address = next_address(b);
-  b->used += (size_t)rf_round_up(bytes, BUFFER_ALIGNMENT);
-  return address;
-}
-
-static void *take_words(builder *b, int64_t count) { return take(b, count * 4); }
-
-static rf_dense_matrix take_matrix(builder *b, rafter_dtype dtype, int64_t rows, int64_t pitch) {
-  return (rf_dense_matrix){.data = take(b, rows * pitch * (rafter_dtype_bits(dtype) / 8)),
-                           .dtype = dtype,
-                           .row_stride = pitch};
-}
+static void *take_words(builder *b, int64_t count) { return rf_take(&b->memory, count * 4); }
 
 static rf_moe_step *add_step(const builder *b, rf_moe_step_kind kind, const char *name) {
   rf_moe_step *step = &b->plan->steps[b->plan->step_count++];
@@ -58,19 +40,20 @@ static rf_gemm_problem *add_gemm(const builder *b, const char *name, const rf_ge
 
 static void take_gemm_workspace(builder *b, rf_gemm_problem *gemm) {
   gemm->workspace_size = rf_gemm_workspace_bytes(b->gpu, gemm);
-  gemm->workspace = take(b, (int64_t)gemm->workspace_size);
+  gemm->workspace = rf_take(&b->memory, (int64_t)gemm->workspace_size);
 }
 
 /* Makes the latest buffer, which starts at `start`, the GEMM's workspace too. */
 static void share_gemm_workspace(builder *b, void *start, rf_gemm_problem *gemm) {
   gemm->workspace_size = rf_gemm_workspace_bytes(b->gpu, gemm);
   gemm->workspace = start;
-  const size_t have = (uintptr_t)next_address(b) - (uintptr_t)start;
-  if (gemm->workspace_size > have) take(b, (int64_t)(gemm->workspace_size - have));
+  const size_t have = (uintptr_t)rf_next_address(&b->memory) - (uintptr_t)start;
+  if (gemm->workspace_size > have) rf_take(&b->memory, (int64_t)(gemm->workspace_size - have));
 }
 
 static rf_dense_matrix add_logits(builder *b, const char *name, rf_logits_problem p) {
-  p.logits = take_matrix(b, RAFTER_F32, p.tokens, p.outputs);
+  const rf_dense_matrix own = rf_take_matrix(&b->memory, RAFTER_F32, p.tokens, p.outputs);
+  if (!p.logits.dtype) p.logits = own;
   if (p.tokens <= FEW_TOKENS || p.weights.dtype != p.x.dtype) {
     add_step(b, RF_STEP_LOGITS, name)->logits = p;
     return p.logits;
@@ -92,9 +75,7 @@ static rf_dense_matrix add_logits(builder *b, const char *name, rf_logits_proble
 
 static rf_dispatch take_dispatch(builder *b, const rf_route_problem *route) {
   const int slots = (int)route->tokens * route->top_k;
-  rf_dispatch d = {.route = *route, .slots = slots};
-  if (slots > RF_FEW_SLOTS)
-    d.chunks = (int)rf_min(rf_ceil_div(slots, RF_LEAST_CHUNK_SLOTS), RF_MOST_CHUNKS);
+  rf_dispatch d = {.route = *route, .slots = slots, .chunks = rf_dispatch_chunks(slots)};
   d.chunk_counts = take_words(b, (int64_t)d.chunks * route->experts);
   d.ends = take_words(b, route->experts + 1);
   d.rows = take_words(b, slots);
@@ -109,8 +90,9 @@ static rf_dispatch add_routing(builder *b) {
   if (b->problem->router.outputs) {
     route->logits = add_logits(b, "logits", b->problem->router);
     /* Taken even if the caller has its own, so that the size holds for either call. */
-    const rf_dense_matrix ids = take_matrix(b, RAFTER_I32, route->tokens, route->top_k);
-    const rf_dense_matrix weights = take_matrix(b, RAFTER_F32, route->tokens, route->top_k);
+    const rf_dense_matrix ids = rf_take_matrix(&b->memory, RAFTER_I32, route->tokens, route->top_k);
+    const rf_dense_matrix weights =
+        rf_take_matrix(&b->memory, RAFTER_F32, route->tokens, route->top_k);
     if (!route->ids.dtype) route->ids = ids;
     if (!route->weights.dtype) route->weights = weights;
     if (d.slots <= RF_FEW_SLOTS && route->tokens <= RF_ROUTE_BLOCK_TOKENS) {
@@ -126,7 +108,7 @@ static rf_dispatch add_routing(builder *b) {
 /* Makes the `rows` of gemm->a an FP8 operand, scaled as the weights require. */
 static void add_quantize(builder *b, int64_t rows, rf_gemm_problem *gemm) {
   const rf_dense_matrix values = gemm->a;
-  gemm->a = take_matrix(b, RAFTER_F8_E4M3, rows, gemm->k);
+  gemm->a = rf_take_matrix(&b->memory, RAFTER_F8_E4M3, rows, gemm->k);
   if (gemm->b_blocks.block_rows) {
     const int64_t blocks = rf_ceil_div(gemm->k, RF_FP8_BLOCK);
     gemm->a_blocks = (rf_fp8_blocks){.values = take_words(b, rows * blocks),
@@ -167,8 +149,8 @@ static rf_dense_matrix add_mlp(builder *b, const char *const names[2], const rf_
   const rf_moe_problem *p = b->problem;
   const bool in_place = p->backend == RAFTER_BACKEND_SM90 && rf_gemm_has_fp4_weights(&mlp->down);
   rf_gemm_problem *gate_up = add_product(b, names[0], mlp->gate_up, rows, p->x, groups);
-  gate_up->out =
-      take_matrix(b, p->x.dtype, rows, rf_round_up(mlp->down.k, in_place ? FP4_ROW_MULTIPLE : 1));
+  gate_up->out = rf_take_matrix(&b->memory, p->x.dtype, rows,
+                                rf_round_up(mlp->down.k, in_place ? FP4_ROW_MULTIPLE : 1));
 
   /* The first GEMM lets the next kernel start only once its own wait for the dispatch is over. */
   groups = (rf_gemm_groups){.ends = groups.ends,
@@ -178,7 +160,7 @@ static rf_dense_matrix add_mlp(builder *b, const char *const names[2], const rf_
                             .likely_groups = groups.likely_groups};
   rf_gemm_problem *down = add_product(b, names[1], mlp->down, rows, gate_up->out, groups);
   if (in_place) share_gemm_workspace(b, gate_up->out.data, down);
-  down->out = take_matrix(b, p->x.dtype, rows, p->hidden);
+  down->out = rf_take_matrix(&b->memory, p->x.dtype, rows, p->hidden);
   share_gemm_workspace(b, down->out.data, gate_up); /* The results do not exist yet. */
   if (!in_place) take_gemm_workspace(b, down);
   return down->out;
@@ -201,9 +183,9 @@ static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
   plan->step_count = 0;
   if (tokens == 0) return 0;
   if (p->backend == RAFTER_BACKEND_CPU) return rf_moe_reference_workspace_bytes(p);
-  builder b = {gpu, p, plan, 0};
+  builder b = {gpu, p, plan, {p->workspace, 0}};
   const rf_dispatch d = add_routing(&b);
-  if (!p->out.dtype) return b.used;
+  if (!p->out.dtype) return b.memory.used;
   rf_combine combine = {
       .tokens = tokens, .hidden = p->hidden, .top_k = d.route.top_k, .rows = d.rows, .out = p->out};
   if (!p->weight_on_input) combine.weights = d.route.weights;
@@ -227,7 +209,7 @@ static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
   if (p->shared_gate.outputs)
     combine.shared_logits = add_logits(&b, "shared_gate", p->shared_gate).data;
   add_step(&b, RF_STEP_COMBINE, "combine")->combine = combine;
-  return b.used;
+  return b.memory.used;
 }
 
 size_t rf_moe_workspace_bytes(const rf_gpu *gpu, const rf_moe_problem *problem) {

@@ -11,7 +11,7 @@
 
 typedef enum rf_access { RF_READ, RF_WRITE } rf_access;
 
-enum { RF_MOST_TENSORS = 32 };
+enum { RF_MOST_TENSORS = 48 };
 
 /* It holds pointers, so the tensors must outlive it. */
 typedef struct rf_reader {

@@ -100,6 +100,9 @@ static void choose_experts(const rf_moe_problem *p, int64_t token, choices *chos
   if (p->router.outputs) {
     double logits[RAFTER_MAX_EXPERTS] = {0};
     for (int e = 0; e < route->experts; e++) logits[e] = logit(&p->router, token, e);
+    const rf_dense_matrix *kept = &p->router.logits;
+    for (int e = 0; e < route->experts && kept->dtype; e++)
+      rf_store_double(kept->data, token * kept->row_stride + e, kept->dtype, logits[e]);
     route_and_store(route, token, logits, chosen);
     return;
   }

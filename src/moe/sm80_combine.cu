@@ -62,6 +62,9 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     const float gate = c.shared_logits ? __fdividef(1, 1 + expf(-c.shared_logits[token])) : 1;
     add(sums, gate, Vector<kType>(vector_at<kType>(c.shared, token, column)));
   }
+#pragma unroll
+  for (const rf_dense_matrix &addend : c.addends)
+    if (addend.dtype) add(sums, 1, Vector<kType>(vector_at<kType>(addend, token, column)));
   vector_at<kType>(c.out, token, column) = Vector<kType>::of(sums);
 }
 

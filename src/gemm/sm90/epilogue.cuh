@@ -13,7 +13,35 @@ class Epilogue {
   const ConsumerWarp self;
   const ColumnTransform upper, lower;
   const float *const token_scales;
-  const int tokens, first_column;
+  const int first_token, tokens, first_column;
+
+  // Eight lanes' gates and ups fill a sector, so these are not staged.
+  template <int kCount>
+  __device__ void keep_preactivations(const float (&sums)[kCount], int token) const {
+    const rf_gemm_problem &problem = params.problem;
+    token += lane_in_quad() * 2;
+    const int column = first_column + outputs.column_of(16 * self.warp) + quad_index();
+    const int tokens_left = column < params.out_columns ? tokens - token : 0;
+    uint16_t *const first = preactivation_at(problem, first_token + token, column);
+    const auto for_each_pair = [&](auto store) {
+      uint16_t *to = first;
+#pragma unroll
+      for (int i = 0; i < kCount; i++) {
+        if (i % 4 >= 2) continue;
+        store(i / 4 * 8 + i % 2 < tokens_left, to,
+              pack_preactivations(problem, sums[i], sums[i + 2]));
+        to += (i % 2 ? 7 : 1) * problem.preactivations.row_stride;
+      }
+    };
+    if (outputs.gated())
+      return for_each_pair([](bool wanted, uint16_t *to, uint32_t pair) {
+        if (wanted) *reinterpret_cast<uint32_t *>(to) = pair;
+      });
+    for_each_pair([&](bool wanted, uint16_t *to, uint32_t pair) {
+      if (wanted) to[0] = pair;
+      if (wanted && column + 8 < params.out_columns) to[8] = pair >> 16;
+    });
+  }
 
   template <int kCount>
   __device__ void transform(float (&sums)[kCount], int token) const {
@@ -28,6 +56,7 @@ class Epilogue {
     }
 #pragma unroll
     for (int i = 0; i < kCount; i++) sums[i] = i % 4 < 2 ? upper(sums[i]) : lower(sums[i]);
+    if (params.problem.preactivations.dtype) keep_preactivations(sums, token);
     activate(params.problem.activation, sums);
   }
 
@@ -65,7 +94,8 @@ public:
   __device__ Epilogue(const Params &p, const Header &header, const Tile &tile, ConsumerWarp warp)
       : params(p), outputs(p, header, tile, warp.consumer), self(warp),
         upper(header.transforms[self.upper_row()]), lower(header.transforms[self.upper_row() + 8]),
-        token_scales(header.token_scales), tokens(uniform(tile.tokens)),
+        token_scales(header.token_scales), first_token(tile.first_token),
+        tokens(uniform(tile.tokens)),
         first_column(outputs.column_of(tile.first_row + self.consumer * RF_SHELL_CONSUMER_ROWS)) {}
 
   __device__ bool is_staged() const { return outputs.staged(); }

@@ -25,6 +25,10 @@ namespace rf::shell {
 template <typename Operands>
 constexpr bool kSwapsOperands = true;
 
+// A policy that says true has store(tile, warp, sums) in place of the epilogue, and never splits K.
+template <typename Operands>
+constexpr bool kStoresItself = false;
+
 template <int kValue>
 struct Width {
   static constexpr int kTokens = kValue;
@@ -64,7 +68,9 @@ __device__ void consume_tiles(const Params &params, const Header &header, Operan
     pin_registers(sums);
     operands.multiply(tile, self, sums);
     queue.wait_for_factors();
-    if constexpr (!kSwapsOperands<Operands>) {
+    if constexpr (kStoresItself<Operands>) {
+      operands.store(tile, self, sums);
+    } else if constexpr (!kSwapsOperands<Operands>) {
       UnswappedEpilogue(params, header, tile, self).store(sums);
     } else if (const Epilogue epilogue(params, header, tile, self); params.splits == 1) {
       epilogue.store(sums);
