@@ -26,6 +26,7 @@ cli_exit cli_bench(int count, char **arguments);
 cli_exit cli_facts(int count, char **arguments);
 cli_exit cli_roofline(int count, char **arguments);
 cli_exit cli_probe(int count, char **arguments);
+cli_exit cli_record(int count, char **arguments);
 
 bool cli_wants_help(int count, char **arguments);
 cli_exit cli_print_help(const cli_command *command);
