@@ -33,14 +33,12 @@ static const struct {
 /* These live as long as the process, and the GIL guards them. */
 static PyObject *arrays_module; /* rafter._arrays: what depends on the framework. */
 static PyObject *exchange_attribute;
-static PyObject *requires_grad_attribute;
 static rafter_context *host_context;
 static rafter_context *gpu_contexts[MAX_GPUS];
 
 bool rf_calls_init(void) {
   exchange_attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  requires_grad_attribute = PyUnicode_InternFromString("requires_grad");
-  if (!exchange_attribute || !requires_grad_attribute) return false;
+  if (!exchange_attribute) return false;
   arrays_module = PyImport_ImportModule("rafter._arrays");
   return arrays_module != NULL;
 }
@@ -85,14 +83,6 @@ static const DLPackExchangeAPI *exchange_table(PyObject *object) {
   const bool usable = table && table->header.version.major == DLPACK_MAJOR_VERSION &&
                       table->dltensor_from_py_object_no_sync;
   return usable ? table : NULL;
-}
-
-static bool requires_grad(PyObject *object) {
-  PyObject *flag = PyObject_GetAttr(object, requires_grad_attribute);
-  if (!flag) PyErr_Clear();
-  const bool tracked = flag == Py_True;
-  Py_XDECREF(flag);
-  return tracked;
 }
 
 /* `dtype_name` overrides the tensor's own dtype, unless it is NULL. */
@@ -158,7 +148,6 @@ static bool read_array(rf_call *call, const char *name, PyObject *object, bool w
     *array = (rf_strided){0};
     return true;
   }
-  call->requires_grad |= requires_grad(object);
   const DLPackExchangeAPI *table = exchange_table(object);
   DLTensor tensor;
   if (table && table->dltensor_from_py_object_no_sync(object, &tensor) == 0 &&
@@ -284,5 +273,5 @@ PyObject *rf_call_end(rf_call *call, bool succeeded) {
   /* The kernels may still be queued, but the allocator reuses memory in the stream's order. */
   if (call->workspace && call->workspace->deleter) call->workspace->deleter(call->workspace);
   Py_XDECREF(call->held);
-  return succeeded ? PyBool_FromLong(call->requires_grad) : NULL;
+  return succeeded ? Py_NewRef(Py_None) : NULL;
 }

@@ -16,9 +16,8 @@ typedef struct rf_call {
   const rafter_context *context;
   rafter_stream stream;
   rafter_device device;
-  bool requires_grad; /* Some array that was read is tracked by autograd. */
-  PyObject *anchor;   /* Borrowed: the array whose framework gives the stream and the workspace. */
-  PyObject *held;     /* A list of the capsules and copies in use, or NULL. */
+  PyObject *anchor; /* Borrowed: the array whose framework gives the stream and the workspace. */
+  PyObject *held;   /* A list of the capsules and copies in use, or NULL. */
   DLManagedTensorVersioned *workspace;
 } rf_call;
 
@@ -56,7 +55,7 @@ bool rf_call_bind(rf_call *call, PyObject *anchor, rafter_device device);
 /* Borrows memory from the framework's allocator, which knows about streams and graph capture. */
 bool rf_call_workspace(rf_call *call, size_t size, void **workspace);
 
-/* Releases everything. Returns NULL on failure, and otherwise requires_grad as a Python bool. */
+/* Releases everything. Returns NULL on failure, and otherwise None. */
 PyObject *rf_call_end(rf_call *call, bool succeeded);
 
 #endif

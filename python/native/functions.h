@@ -12,7 +12,7 @@ PyObject *rf_py_moe(PyObject *module, PyObject *arguments);
 PyObject *rf_py_quantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_dequantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_convert_scales(PyObject *module, PyObject *arguments);
-PyObject *rf_py_scales_size(PyObject *module, PyObject *arguments);
+PyObject *rf_py_is_observed(PyObject *module, PyObject *arguments);
 PyObject *rf_py_open_checkpoint(PyObject *module, PyObject *arguments);
 
 /* Evaluates a call into the library without the GIL, and raises if it fails. */

@@ -11,7 +11,7 @@ static PyMethodDef functions[] = {
     {"quantize", rf_py_quantize, METH_VARARGS, NULL},
     {"dequantize", rf_py_dequantize, METH_VARARGS, NULL},
     {"convert_scales", rf_py_convert_scales, METH_VARARGS, NULL},
-    {"scales_size", rf_py_scales_size, METH_VARARGS, NULL},
+    {"is_observed", rf_py_is_observed, METH_VARARGS, NULL},
     {"open_checkpoint", rf_py_open_checkpoint, METH_VARARGS, NULL},
     {0},
 };

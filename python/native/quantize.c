@@ -59,13 +59,3 @@ PyObject *rf_py_convert_scales(PyObject *module, PyObject *arguments) {
   if (ok) RF_RUN(ok, rafter_convert_scales(state.call.context, &args, state.call.stream));
   return rf_call_end(&state.call, ok);
 }
-
-PyObject *rf_py_scales_size(PyObject *module, PyObject *arguments) {
-  (void)module;
-  int format = 0;
-  int layout = 0;
-  long long rows = 0;
-  long long k = 0;
-  if (!PyArg_ParseTuple(arguments, "iiLL", &format, &layout, &rows, &k)) return NULL;
-  return PyLong_FromLongLong(rafter_scales_size(format, layout, rows, k));
-}

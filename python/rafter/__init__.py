@@ -1,5 +1,8 @@
 """Tensor-core operators for NVIDIA GPUs, on PyTorch tensors or NumPy arrays."""
 
+import importlib
+import sys
+
 from rafter._attention import attention
 from rafter._checkpoint import load_weights
 from rafter._linear import linear
@@ -19,3 +22,6 @@ __all__ = [
     "route",
 ]
 __version__: str = VERSION
+
+if sys.modules.get("torch"):
+    importlib.import_module("rafter.ops")

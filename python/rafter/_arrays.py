@@ -17,17 +17,14 @@ DType: TypeAlias = Any  # A framework's dtype, or its name.
 _EXTENDED_PREFIXES = ("bfloat", "float8", "float4")
 
 
-@functools.cache
-def _framework_of_type(kind: type) -> str | None:
-    for framework, array_type in (("torch", "Tensor"), ("numpy", "ndarray")):
-        module = sys.modules.get(framework)
-        if module is not None and issubclass(kind, getattr(module, array_type)):
-            return framework
-    return None
-
-
 def is_torch(array: Array) -> bool:
-    return _framework_of_type(array.__class__) == "torch"
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def _is_numpy(array: Array) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(array, numpy.ndarray)
 
 
 def default_framework() -> str:
@@ -36,7 +33,7 @@ def default_framework() -> str:
 
 def adopt(name: str, array: Any) -> Array:
     """Returns a PyTorch tensor or a NumPy array as it is, and views any other DLPack array."""
-    if _framework_of_type(array.__class__):
+    if is_torch(array) or _is_numpy(array):
         return array
     if not hasattr(array, "__dlpack__"):
         raise TypeError(
@@ -46,7 +43,6 @@ def adopt(name: str, array: Any) -> Array:
     return importlib.import_module(default_framework()).from_dlpack(array)
 
 
-@functools.cache
 def dtype_name(dtype: DType) -> str:
     """The name that both frameworks use, such as "bfloat16"."""
     if isinstance(dtype, type) and "numpy" in sys.modules:
@@ -55,7 +51,7 @@ def dtype_name(dtype: DType) -> str:
 
 
 @functools.cache
-def _dtype_in(framework: str, dtype: DType) -> DType:
+def dtype_in(framework: str, dtype: DType) -> DType:
     name = dtype_name(dtype)
     module = importlib.import_module(framework)
     if framework == "torch":
@@ -73,11 +69,11 @@ def _dtype_in(framework: str, dtype: DType) -> DType:
 def empty(like: Array, shape: Sequence[int], dtype: DType | None = None) -> Array:
     """A new contiguous array in the framework, and on the device, of `like`."""
     if not is_torch(like):
-        dtype = like.dtype if dtype is None else _dtype_in("numpy", dtype)
+        dtype = like.dtype if dtype is None else dtype_in("numpy", dtype)
         return sys.modules["numpy"].empty(shape, dtype)
     if dtype is None:
         return like.new_empty(shape)
-    return like.new_empty(shape, dtype=_dtype_in("torch", dtype))
+    return like.new_empty(shape, dtype=dtype_in("torch", dtype))
 
 
 def output(
@@ -87,26 +83,34 @@ def output(
     if out is None:
         return empty(like, shape, default_dtype if dtype is None else dtype)
     array = adopt("out", out)
-    if array.shape != shape:
-        raise ValueError(f"out has shape {list(array.shape)}; it must be {list(shape)}")
-    if dtype is not None and dtype_name(dtype) != dtype_name(array.dtype):
-        raise ValueError(
-            f"out has dtype {dtype_name(array.dtype)}, and {dtype_name(dtype)} was asked for; "
-            "give one of the two"
-        )
+    check_out_shape(array.shape, shape)
+    check_out_dtype(array.dtype, dtype)
     return array
+
+
+def check_out_shape(own: Sequence[int], required: Sequence[int]) -> None:
+    if own != required:
+        raise ValueError(f"out has shape {list(own)}; it must be {list(required)}")
+
+
+def check_out_dtype(own: DType, asked: DType | None) -> None:
+    if asked is not None and asked != own and dtype_name(asked) != dtype_name(own):
+        raise ValueError(
+            f"out has dtype {dtype_name(own)}, and {dtype_name(asked)} was asked for; give one of "
+            "the two"
+        )
 
 
 def from_buffer(framework: str, buffer: Any, dtype: str, shape: Sequence[int]) -> Array:
     """An array that shares the bytes of `buffer` and keeps it alive."""
     module = importlib.import_module(framework)
     if len(buffer) == 0:
-        return module.empty(shape, dtype=_dtype_in(framework, dtype))
-    return module.frombuffer(buffer, dtype=_dtype_in(framework, dtype)).reshape(shape)
+        return module.empty(shape, dtype=dtype_in(framework, dtype))
+    return module.frombuffer(buffer, dtype=dtype_in(framework, dtype)).reshape(shape)
 
 
 def as_bytes(array: Array) -> Array:
-    return array.view(_dtype_in("torch" if is_torch(array) else "numpy", "uint8"))
+    return array.view(sys.modules["torch" if is_torch(array) else "numpy"].uint8)
 
 
 def as_float32(array: Array) -> Array:

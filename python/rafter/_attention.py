@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rafter import _arrays, _autograd, _native
+from rafter import _arrays, _native
 from rafter._arrays import Array, DType
+from rafter._dispatch import dispatched
 
 _LARGEST_WINDOW = 2**31 - 1
 
@@ -27,6 +28,22 @@ def _mask(causal: bool, top_left: bool, window: tuple[int, int]) -> tuple[int, i
     return flags, left, right
 
 
+def allocate(
+    q: Array, v: Array, with_lse: bool, out_dtype: DType | None, out: Array | None
+) -> tuple[Array, Array | None]:
+    shape, v_shape = tuple(q.shape), v.shape
+    if len(shape) not in (3, 4) or len(v_shape) not in (3, 4):
+        raise ValueError(
+            f"q has shape {list(shape)} and v has shape {list(v_shape)}; each must be "
+            "[batch, length, heads, dim], or [tokens, heads, dim] if packed"
+        )
+    default_dtype = "bfloat16" if q.itemsize == 1 else None
+    result = _arrays.output(q, (*shape[:-1], v_shape[-1]), out_dtype, default_dtype, out)
+    lse = _arrays.empty(q, (*shape[:-3], shape[-2], shape[-3]), "float32") if with_lse else None
+    return result, lse
+
+
+@dispatched
 def attention(
     q: Array,
     k: Array,
@@ -82,26 +99,13 @@ def attention(
         out_dtype: For an FP8 q, bfloat16 (the default) or float16. Otherwise q's dtype.
         backend: "cpu", "sm80" or "sm90". The default is the best for the tensors' device.
     """
-    _autograd.refuse_forward_mode("attention")
     q, v = _arrays.adopt("q", q), _arrays.adopt("v", v)
-    shape, v_shape = q.shape, v.shape
-    if len(shape) not in (3, 4) or len(v_shape) not in (3, 4):
-        raise ValueError(
-            f"q has shape {list(shape)} and v has shape {list(v_shape)}; each must be "
-            "[batch, length, heads, dim], or [tokens, heads, dim] if packed"
-        )
     flags, left, right = _mask(causal, top_left, window)
     if scale is not None:
         flags |= _native.ATTENTION_SCALE
-    inputs = (q, k, v, sinks, scale, q_descale, k_descale, v_descale)
-    if out is not None and _autograd.is_recording():
-        _autograd.refuse_tracked("attention", out, *inputs)
-
-    default_dtype = "bfloat16" if q.itemsize == 1 else None
-    result = _arrays.output(q, (*shape[:-1], v_shape[-1]), out_dtype, default_dtype, out)
-    lse = _arrays.empty(q, (*shape[:-3], shape[-2], shape[-3]), "float32") if return_lse else None
+    result, lse = allocate(q, v, return_lse, out_dtype, out)
     lengths = (cu_seqlens_q, cu_seqlens_k, kv_lens, page_table)
-    tracked = _native.attention(
+    _native.attention(
         (q, k, v, result, lse, sinks, *lengths, q_descale, k_descale, v_descale),
         flags,
         scale or 0.0,
@@ -115,6 +119,4 @@ def attention(
     )
     if out is not None:
         result = out
-    elif tracked or getattr(scale, "requires_grad", False):
-        result, lse = _autograd.refuse_gradient("attention", inputs, result, lse)
     return (result, lse) if return_lse else result

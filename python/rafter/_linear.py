@@ -2,10 +2,11 @@
 
 import re
 
-from rafter import _arrays, _autograd, _native
+from rafter import _arrays, _native
 from rafter._arrays import Array, DType
+from rafter._dispatch import dispatched
 from rafter._quantize import Granularity, quantize
-from rafter._quantized import QuantizedTensor, as_factor, gradient_source
+from rafter._quantized import QuantizedTensor, as_factor
 
 # The C API calls the operands a and b. What follows tells the name "a" from the article.
 _C_OPERAND = re.compile(r"\b[ab](?='s|\.\w| (?:has|is|at|to|starts|takes)\b)")
@@ -34,6 +35,22 @@ def _result_shape(x: tuple[int, ...], w: tuple[int, ...], grouped: bool) -> tupl
     return (*w[:-2], *x[-2:-1], w[-2])
 
 
+def allocate(
+    x: Array | QuantizedTensor,
+    w: Array | QuantizedTensor,
+    group_ends: Array | None,
+    out_dtype: DType | None,
+    out: Array | None,
+) -> Array:
+    shape = _result_shape(tuple(x.shape), tuple(w.shape), group_ends is not None)
+    like = x.codes if isinstance(x, QuantizedTensor) else x
+    default_dtype = None
+    if like.itemsize == 1:
+        default_dtype = "bfloat16" if _arrays.is_torch(like) else "float32"
+    return _arrays.output(like, shape, out_dtype, default_dtype, out)
+
+
+@dispatched
 def linear(
     x: Array | QuantizedTensor,
     w: Array | QuantizedTensor,
@@ -60,39 +77,24 @@ def linear(
             for a quantised or FP8 x it is bfloat16, or float32 with NumPy.
         backend: "cpu", "sm80" or "sm90". The default is the best for the tensors' device.
     """
-    _autograd.refuse_forward_mode("linear")
     if isinstance(w, QuantizedTensor):
-        weight, tracked = w._operand, w._tracked
+        weight = w._operand
     else:
         weight = w = _arrays.adopt("w", w)
-        tracked = False
+    operand: Array
     if isinstance(x, QuantizedTensor):
-        like, operand = x.codes, x._operand
-        tracked |= x._tracked
+        operand = x._operand
     else:
-        like = operand = x = _arrays.adopt("x", x)
-    shape = _result_shape(x.shape, w.shape, group_ends is not None)
-    default_dtype = None
-    if like.itemsize == 1:
-        default_dtype = "bfloat16" if _arrays.is_torch(like) else "float32"
-    elif weight is not w and w.format == "fp8":
+        operand = x = _arrays.adopt("x", x)
+    result = allocate(x, w, group_ends, out_dtype, out)
+    if weight is not w and w.format == "fp8" and operand is x and operand.itemsize > 1:
         granularity: Granularity = "row" if w.scales is None else "1x128"
         operand = quantize(x, "fp8", granularity=granularity, backend=backend)._operand
-        tracked |= getattr(x, "requires_grad", False)
     if scale is not None:
         scale = as_factor("scale", scale, w.shape)
-    if out is not None and _autograd.is_recording():
-        _autograd.refuse_tracked("linear", gradient_source(x), gradient_source(w), bias, scale, out)
-
-    result = _arrays.output(like, shape, out_dtype, default_dtype, out)
     try:
-        tracked |= _native.gemm(operand, weight, result, scale, bias, group_ends, backend)
+        _native.gemm(operand, weight, result, scale, bias, group_ends, backend)
     except (ValueError, NotImplementedError) as error:
         error.args = (_C_OPERAND.sub(lambda name: "x" if name[0] == "a" else "w", str(error)),)
         raise
-    if out is not None:
-        return out
-    if tracked:
-        inputs = (gradient_source(x), gradient_source(w), bias, scale)
-        return _autograd.refuse_gradient("linear", inputs, result)[0]
-    return result
+    return result if out is None else out

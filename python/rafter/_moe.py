@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from rafter import _arrays, _autograd, _native
+from rafter import _arrays, _native
 from rafter._arrays import Array
-from rafter._quantized import QuantizedTensor, gradient_source, operand_of
+from rafter._dispatch import dispatched
+from rafter._quantized import QuantizedTensor, operand_of
 
 if TYPE_CHECKING:
-    from rafter._native import Layer, Routing, Weights
+    from rafter._native import Routing, Weights
 
 Score: TypeAlias = Literal["softmax", "sigmoid"]
 Activation: TypeAlias = Literal["swiglu", "geglu", "clamped_swiglu", "relu2"]
@@ -51,9 +51,12 @@ def _routing(
     return selection_bias, expert_scales, top_k, kind, renormalize, groups, top_groups, routed_scale
 
 
-def _routing_outputs(tokens: Array, top_k: int, out: Any = (None, None)) -> tuple[Array, Array]:
+def check_pair(out: object) -> None:
     if not isinstance(out, (tuple, list)) or len(out) != 2:
         raise TypeError(f"out has type {type(out).__name__}; it must be the pair (ids, weights)")
+
+
+def allocate_routing(tokens: Array, top_k: int, out: Any = (None, None)) -> tuple[Array, Array]:
     shape = (*tokens.shape[:-1], top_k)
     ids = _arrays.output(tokens, shape, None, "int64", out[0])
     return ids, _arrays.output(tokens, shape, None, "float32", out[1])
@@ -69,50 +72,34 @@ def _check_tokens(name: str, array: Array, x: Array) -> None:
         )
 
 
-class _Experts(NamedTuple):
-    """What `experts` and `moe` share."""
-
-    routed: tuple[Any, ...]  # gate_up, down, gate_up_bias, down_bias
-    shared: tuple[Any, ...]
-    shared_gate: Array | None
-    activation: Activation
-    interleaved: bool
-    weight_on_input: bool
-
-    def _weights(self, prefix: str, tensors: tuple[Any, ...]) -> Weights:
-        gate_up, down, gate_up_bias, down_bias = tensors
-        operands = operand_of(prefix + "gate_up", gate_up), operand_of(prefix + "down", down)
-        kind = _enumerator("activation", self.activation, _ACTIVATIONS)
-        return (*operands, gate_up_bias, down_bias, kind, self.interleaved)
-
-    def run(
-        self,
-        name: str,
-        call: Callable[[Layer], bool],
-        x: Array,
-        other_inputs: tuple[Any, ...],
-        other_results: tuple[Array, ...],
-        out: Array | None,
-        backend: str | None,
-    ) -> tuple[Array, ...]:
-        """Makes the call, and gives its output followed by `other_results`."""
-        _autograd.refuse_forward_mode(name)
-        has_shared = any(tensor is not None for tensor in self.shared)
-        shared = self._weights("shared_", self.shared) if has_shared else None
-        inputs: tuple[Any, ...] = ()
-        if _autograd.is_recording():
-            weights = map(gradient_source, (*self.routed, *self.shared))
-            inputs = (x, *weights, self.shared_gate, *other_inputs)
-            if out is not None:
-                _autograd.refuse_tracked(name, out, *inputs)
-        result = _arrays.output(x, x.shape, None, None, out)
-        flags = _native.MOE_WEIGHT_ON_INPUT if self.weight_on_input else 0
-        call((x, result, self._weights("", self.routed), shared, self.shared_gate, flags, backend))
-        if out is not None:
-            return out, *other_results
-        return _autograd.refuse_gradient(name, inputs, result, *other_results)
+def _weights(
+    prefix: str,
+    gate_up: Weight,
+    down: Weight,
+    gate_up_bias: Array | None,
+    down_bias: Array | None,
+    activation: Activation,
+    interleaved: bool,
+) -> Weights:
+    operands = operand_of(prefix + "gate_up", gate_up), operand_of(prefix + "down", down)
+    kind = _enumerator("activation", activation, _ACTIVATIONS)
+    return (*operands, gate_up_bias, down_bias, kind, interleaved)
 
 
+def _shared(
+    gate_up: Weight | None,
+    down: Weight | None,
+    gate_up_bias: Array | None,
+    down_bias: Array | None,
+    activation: Activation,
+    interleaved: bool,
+) -> Weights | None:
+    if gate_up is None and down is None and gate_up_bias is None and down_bias is None:
+        return None
+    return _weights("shared_", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+
+
+@dispatched
 def route(
     logits: Array,
     top_k: int,
@@ -142,19 +129,20 @@ def route(
         expert_scales: [E]; multiplies each expert's weight.
         out: (ids, weights) to overwrite: int32 or int64, and any of the dtypes of logits.
     """
-    _autograd.refuse_forward_mode("route")
     logits = _arrays.adopt("logits", logits)
     routing = _routing(
         top_k, score, renormalize, selection_bias, expert_scales, groups, top_groups, routed_scale
     )
-    ids, weights = _routing_outputs(logits, top_k, (None, None) if out is None else out)
-    if out is not None:
-        _autograd.refuse_tracked("route", logits, expert_scales, weights)
-    if _native.route(logits, routing, ids, weights, backend):
-        (weights,) = _autograd.refuse_gradient("route", (logits, expert_scales), weights)
+    if out is None:
+        ids, weights = allocate_routing(logits, top_k)
+    else:
+        check_pair(out)
+        ids, weights = allocate_routing(logits, top_k, out)
+    _native.route(logits, routing, ids, weights, backend)
     return ids, weights
 
 
+@dispatched
 def experts(
     x: Array,
     gate_up: Weight,
@@ -198,16 +186,18 @@ def experts(
     x = _arrays.adopt("x", x)
     _check_tokens("ids", ids, x)
     _check_tokens("weights", weights, x)
-    routed = (gate_up, down, gate_up_bias, down_bias)
-    shared = (shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias)
-    parts = _Experts(routed, shared, shared_gate, activation, interleaved, weight_on_input)
+    routed = _weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+    shared = _shared(
+        shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, activation, interleaved
+    )
+    result = _arrays.output(x, x.shape, None, None, out)
+    flags = _native.MOE_WEIGHT_ON_INPUT if weight_on_input else 0
+    layer = (x, result, routed, shared, shared_gate, flags, backend)
+    _native.experts(layer, ids, weights)
+    return result if out is None else out
 
-    def call(layer: Layer) -> bool:
-        return _native.experts(layer, ids, weights)
 
-    return parts.run("experts", call, x, (weights,), (), out, backend)[0]
-
-
+@dispatched
 def moe(
     x: Array,
     router: Array,
@@ -254,15 +244,15 @@ def moe(
     routing = _routing(
         top_k, score, renormalize, selection_bias, expert_scales, groups, top_groups, routed_scale
     )
-    chosen = _routing_outputs(x, top_k) if return_routing else ()
-    routed = (gate_up, down, gate_up_bias, down_bias)
-    shared = (shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias)
-    parts = _Experts(routed, shared, shared_gate, activation, interleaved, weight_on_input)
-
-    def call(layer: Layer) -> bool:
-        ids, weights = chosen or (None, None)
-        return _native.moe(layer, router, router_bias, router_input, routing, ids, weights)
-
-    inputs = (router, router_bias, router_input, expert_scales)
-    results = parts.run("moe", call, x, inputs, chosen, out, backend)
-    return results if return_routing else results[0]
+    routed = _weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+    shared = _shared(
+        shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, activation, interleaved
+    )
+    result = _arrays.output(x, x.shape, None, None, out)
+    flags = _native.MOE_WEIGHT_ON_INPUT if weight_on_input else 0
+    layer = (x, result, routed, shared, shared_gate, flags, backend)
+    ids, weights = allocate_routing(x, top_k) if return_routing else (None, None)
+    _native.moe(layer, router, router_bias, router_input, routing, ids, weights)
+    if out is not None:
+        result = out
+    return (result, ids, weights) if return_routing else result

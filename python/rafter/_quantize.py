@@ -2,8 +2,9 @@
 
 from typing import Literal, TypeAlias, get_args
 
-from rafter import _arrays, _autograd, _native
+from rafter import _arrays, _native
 from rafter._arrays import Array
+from rafter._dispatch import dispatched
 from rafter._quantized import (
     FORMATS,
     Format,
@@ -18,7 +19,7 @@ from rafter._quantized import (
 
 Granularity: TypeAlias = Literal["tensor", "row", "1x128", "128x128"]
 
-_BLOCK_ROWS = {"1x128": 1, "128x128": 128}
+BLOCK_ROWS = {"1x128": 1, "128x128": 128}
 
 
 def _global_scale_shape(shape: tuple[int, ...], by_row: bool) -> tuple[int, ...]:
@@ -27,12 +28,16 @@ def _global_scale_shape(shape: tuple[int, ...], by_row: bool) -> tuple[int, ...]
     return (*shape[:-2], 1) if len(shape) > 2 else ()
 
 
-def _has_own_global_scale(format: Format, scales: Array | None) -> bool:
+def has_own_global_scale(format: Format, scales: Array | None) -> bool:
     """In the other forms, the block scales alone cover the values' range."""
     return format == "nvfp4" or scales is None
 
 
-def _allocate(
+def computes_global_scale(out: QuantizedTensor, given: Array | float | None) -> bool:
+    return given is None and has_own_global_scale(out.format, out.scales)
+
+
+def allocate(
     x: Array,
     format: Format,
     layout: ScaleLayout,
@@ -42,7 +47,7 @@ def _allocate(
     shape, typed = tuple(x.shape), _arrays.is_torch(x)
     if format == "fp8":
         codes = _arrays.empty(x, shape, "float8_e4m3fn" if typed else "uint8")
-        rows = _BLOCK_ROWS.get(granularity or "row")
+        rows = BLOCK_ROWS.get(granularity or "row")
         scales = _arrays.empty(x, fp8_scales_shape(shape, rows), "float32") if rows else None
     else:
         scales_shape = fp4_scales_shape(shape, format, layout)
@@ -50,7 +55,7 @@ def _allocate(
         scales = _arrays.empty(x, scales_shape, FORMATS[format].scale_dtype if typed else "uint8")
     if global_scale is not None:
         factor = as_factor("global_scale", global_scale, shape)
-    elif _has_own_global_scale(format, scales):
+    elif has_own_global_scale(format, scales):
         by_row = format == "fp8" and granularity != "tensor"
         factor = _arrays.empty(x, _global_scale_shape(shape, by_row), "float32")
     else:
@@ -81,7 +86,7 @@ def _check_reusable(
             f"scale_layout {layout or out.scale_layout!r}"
         )
     if global_scale is None:
-        if _has_own_global_scale(format, out.scales) and isinstance(out.global_scale, float):
+        if has_own_global_scale(format, out.scales) and isinstance(out.global_scale, float):
             raise ValueError(
                 "out.global_scale is a number, which cannot be overwritten; make it a tensor, or "
                 "keep it with global_scale=out.global_scale"
@@ -92,6 +97,32 @@ def _check_reusable(
         raise ValueError("global_scale is not that of out; pass out.global_scale, or None")
 
 
+def check(
+    x: Array,
+    format: Format,
+    global_scale: Array | float | None,
+    granularity: Granularity | None,
+    layout: ScaleLayout | None,
+    out: QuantizedTensor | None,
+) -> None:
+    check_names(format, layout or "row_major")
+    if not x.ndim:
+        raise ValueError("x has no dimensions; it must be [..., N, K]")
+    if isinstance(global_scale, (float, int)) and global_scale == 0:
+        raise ValueError("global_scale is 0, which would erase x; pass None to compute one")
+    if granularity is not None:
+        _check_granularity(granularity, format, global_scale is not None or out is not None)
+    if out is not None:
+        _check_reusable(out, x, format, layout, global_scale)
+
+
+def fill(
+    x: Array, out: QuantizedTensor, global_scale: Array | float | None, backend: str | None
+) -> None:
+    _native.quantize(x, out._operand, backend, computes_global_scale(out, global_scale))
+
+
+@dispatched
 def quantize(
     x: Array,
     format: Format = "nvfp4",
@@ -113,21 +144,9 @@ def quantize(
         scale_layout: "row_major" (the default), or for the 4-bit formats "tiled".
         out: A QuantizedTensor to overwrite.
     """
-    _autograd.refuse_forward_mode("quantize")
     x = _arrays.adopt("x", x)
-    check_names(format, scale_layout or "row_major")
-    if not x.ndim:
-        raise ValueError("x has no dimensions; it must be [..., N, K]")
-    if isinstance(global_scale, (float, int)) and global_scale == 0:
-        raise ValueError("global_scale is 0, which would erase x; pass None to compute one")
-    if granularity is not None:
-        _check_granularity(granularity, format, global_scale is not None or out is not None)
+    check(x, format, global_scale, granularity, scale_layout, out)
     if out is None:
-        out = _allocate(x, format, scale_layout or "row_major", granularity, global_scale)
-    else:
-        _check_reusable(out, x, format, scale_layout, global_scale)
-    compute = global_scale is None and _has_own_global_scale(format, out.scales)
-    _native.quantize(x, out._operand, backend, compute)
-    # A parameter is simply frozen, but an activation would cut the layers before it off.
-    out._tracked = getattr(x, "grad_fn", None) is not None and _autograd.is_recording()
+        out = allocate(x, format, scale_layout or "row_major", granularity, global_scale)
+    fill(x, out, global_scale, backend)
     return out

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from rafter import _arrays, _autograd, _native
+from rafter import _arrays, _native
 from rafter._arrays import Array, DType
-
-if TYPE_CHECKING:
-    from rafter._native import Quantized
+from rafter._dispatch import Composite, dispatched
 
 Format: TypeAlias = Literal["nvfp4", "mxfp4", "fp8"]
 ScaleLayout: TypeAlias = Literal["row_major", "tiled"]
@@ -32,6 +30,7 @@ _LAYOUTS: dict[ScaleLayout, int] = {
     "row_major": _native.SCALES_ROW_MAJOR,
     "tiled": _native.SCALES_TILED,
 }
+_TILE_ROWS, _TILE_BLOCKS = 128, 4
 
 
 def check_names(format: Format, layout: ScaleLayout) -> None:
@@ -55,7 +54,8 @@ def fp4_scales_shape(shape: Sequence[int], format: Format, layout: ScaleLayout) 
     if layout == "row_major":
         return (*shape[:-1], shape[-1] // traits.block)
     rows = shape[-2] if len(shape) > 1 else 1
-    return (*shape[:-2], _native.scales_size(traits.enumerator, _LAYOUTS[layout], rows, shape[-1]))
+    tiles = -(-rows // _TILE_ROWS) * -(-shape[-1] // (traits.block * _TILE_BLOCKS))
+    return (*shape[:-2], tiles * _TILE_ROWS * _TILE_BLOCKS)
 
 
 def _byte_array(name: str, array: object, typed: str) -> Array:
@@ -146,7 +146,7 @@ def _fp8_scales(shape: tuple[int, ...], scales: Any, global_scale: Any) -> tuple
     return None, scales
 
 
-class QuantizedTensor:
+class QuantizedTensor(Composite):
     """A tensor [..., N, K] whose values are code * block scale * global scale.
 
     It shares the arrays that it is given.
@@ -163,7 +163,7 @@ class QuantizedTensor:
             to pass to `quantize`. No operator applies it.
     """
 
-    __slots__ = ("_format", "_input_scale", "_operand", "_scale_layout", "_shape", "_tracked")
+    __slots__ = ("_format", "_input_scale", "_scale_layout", "_shape")
 
     def __init__(
         self,
@@ -198,9 +198,8 @@ class QuantizedTensor:
         """Takes parts that are known to fit together."""
         self._shape, self._format, self._scale_layout = shape, format, layout
         enumerators = (FORMATS[format].enumerator, _LAYOUTS[layout])
-        self._operand: Quantized = (codes, scales, global_scale, *enumerators)
+        self._operand = (codes, scales, global_scale, *enumerators)
         self._input_scale = None
-        self._tracked = False  # Whether it was quantised from a result that autograd tracks.
         return self
 
     @property
@@ -243,18 +242,14 @@ class QuantizedTensor:
             f"scale_layout={self.scale_layout!r}, device='{self.device}')"
         )
 
+    @dispatched
     def dequantize(
         self, dtype: DType | None = None, *, out: Array | None = None, backend: str | None = None
     ) -> Array:
         """The values in float32 (the default), float16 or bfloat16."""
-        source = gradient_source(self)
-        if out is not None:
-            _autograd.refuse_tracked("dequantize", out, source)
         result = _arrays.output(self.codes, self.shape, dtype, "float32", out)
         _native.dequantize(self._operand, result, backend)
-        if out is not None:
-            return out
-        return _autograd.refuse_gradient("dequantize", (source,), result)[0]
+        return result if out is None else out
 
     def to(self, device: Any) -> QuantizedTensor:
         """This tensor on `device`, such as "cuda". Parts that are already there are shared."""
@@ -273,17 +268,15 @@ class QuantizedTensor:
         """The same codes with their block scales in `scale_layout`."""
         if scale_layout == self.scale_layout:
             return self
-        scales = _arrays.empty(self.scales, fp4_scales_shape(self.shape, self.format, scale_layout))
-        converted = self._rebuilt(
+        scales = convert_scales(self, scale_layout, backend)
+        return self._rebuilt(
             self.codes, scales, self.global_scale, self.input_scale, layout=scale_layout
         )
-        _native.convert_scales(self._operand, converted._operand, backend)
-        return converted
 
     def _rebuilt(self, *parts: Any, layout: ScaleLayout) -> QuantizedTensor:
         codes, scales, global_scale, input_scale = parts
         rebuilt = assemble(self.shape, codes, scales, global_scale, self.format, layout)
-        rebuilt._input_scale, rebuilt._tracked = input_scale, self._tracked
+        rebuilt._input_scale = input_scale
         return rebuilt
 
 
@@ -292,15 +285,26 @@ def assemble(shape: tuple[int, ...], *parts: Any) -> QuantizedTensor:
     return object.__new__(QuantizedTensor)._hold(shape, *parts)
 
 
-def gradient_source(operand: object) -> Array | None:
-    """What stands for an operand in autograd. A quantised one keeps no history, only the fact."""
-    if not isinstance(operand, QuantizedTensor):
-        return operand
-    if operand._tracked:
-        return _arrays.empty(operand.codes, (0,), "float32").requires_grad_()
-    if getattr(operand.scales, "requires_grad", False):
-        return operand.scales
-    return operand.global_scale
+def from_parts(
+    codes: Array, scales: Array, global_scale: Array | float, format: Format, layout: ScaleLayout
+) -> QuantizedTensor:
+    """Likewise, with the shape taken from the codes."""
+    *rows, columns = codes.shape
+    shape = (*rows, columns if format == "fp8" else 2 * columns)
+    return assemble(shape, codes, scales, global_scale, format, layout)
+
+
+def allocate_scales(x: QuantizedTensor, scale_layout: ScaleLayout) -> Array:
+    shape = fp4_scales_shape(x.shape, x.format, scale_layout)
+    return _arrays.empty(x.scales, shape)
+
+
+@dispatched
+def convert_scales(x: QuantizedTensor, scale_layout: ScaleLayout, backend: str | None) -> Array:
+    scales = allocate_scales(x, scale_layout)
+    converted = assemble(x.shape, x.codes, scales, x.global_scale, x.format, scale_layout)
+    _native.convert_scales(x._operand, converted._operand, backend)
+    return scales
 
 
 def operand_of(name: str, value: object) -> Any:

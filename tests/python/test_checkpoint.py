@@ -101,7 +101,7 @@ def test_the_last_view_keeps_the_file_mapped(path, framework):
 
 def test_numpy_alone_widens_bfloat16(path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
-    rafter._arrays._dtype_in.cache_clear()
+    rafter._arrays.dtype_in.cache_clear()
     saved = torch.randn(3, 5).bfloat16()
     save_file({"norm": saved}, path)
     loaded = rafter.load_weights(path, framework="numpy")["norm"]
