@@ -81,13 +81,12 @@ def linear(
         weight = w._operand
     else:
         weight = w = _arrays.adopt("w", w)
-    operand: Array
     if isinstance(x, QuantizedTensor):
         operand = x._operand
     else:
         operand = x = _arrays.adopt("x", x)
     result = allocate(x, w, group_ends, out_dtype, out)
-    if weight is not w and w.format == "fp8" and operand is x and operand.itemsize > 1:
+    if weight is not w and w.format == "fp8" and getattr(x, "itemsize", 1) > 1:
         granularity: Granularity = "row" if w.scales is None else "1x128"
         operand = quantize(x, "fp8", granularity=granularity, backend=backend)._operand
     if scale is not None:
