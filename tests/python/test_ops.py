@@ -6,8 +6,8 @@ import sys
 
 import pytest
 import torch
+from recorder import Recorder
 from torch._subclasses import FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rafter
@@ -73,17 +73,6 @@ def moe(x, router, gate_up, down, **_):
 
 
 PROGRAMS = [linear, quantize, attention, moe]
-
-
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "rafter":
-            self.calls.append((operator, args))
-        return operator(*args, **(kwargs or {}))
 
 
 def assert_same(actual, expected):
