@@ -73,3 +73,12 @@ def test_a_wrong_result_has_no_time(tmp_path, monkeypatch):
     path = tmp_path / "gemm.json"
     assert gemm.main(["--smoke", "--rounds", "1", "--no-humming", "--json", str(path)]) == 1
     assert {bar["verdict"] for bar in json.loads(path.read_text())["bars"]} == {"not measured"}
+
+
+def test_a_whole_model(tmp_path):
+    import model
+
+    record = record_of(model, tmp_path / "model.json", "--layers", "2")
+    ours = [result for result in record["results"] if result["kernel"].startswith("rafter")]
+    assert [0 < result["error_share"] <= 1 for result in ours] == [True] * 4
+    assert [bar["required"] for bar in record["bars"]] == [1.2, 1.2, 1, 3]
