@@ -10,6 +10,7 @@ typedef struct rf_attention_shape {
   int64_t q_len, kv_len;
   int64_t window; /* The most keys that a query sees, as a config's sliding_window; zero for all. */
   bool causal;
+  bool latent; /* The values are the first v_dim of the keys, so the cache holds only those. */
   rf_precision queries, cache; /* 16 bits or FP8. FP8 queries need an FP8 cache. */
 } rf_attention_shape;
 

@@ -32,10 +32,12 @@ typedef struct rf_target {
   double rated_clock_hz; /* That of the peaks. */
   /* Dense FLOPs of an SM in a clock, by rf_precision; zero where there is no such instruction. */
   double tensor_flops_per_clock[RF_MXFP4 + 1];
-  double exp_per_clock;      /* Of an SM. */
-  double l2_bytes_per_clock; /* Of the whole GPU. */
-  double tmem_bytes;         /* Of an SM; zero before Blackwell and on sm_120. */
-  rf_constants constants[RF_MODELS];
+  double exp_per_clock;        /* Of an SM. */
+  double l2_bytes_per_clock;   /* Of the whole GPU. */
+  double tmem_bytes;           /* Of an SM; zero before Blackwell and on sm_120. */
+  double tmem_bytes_per_clock; /* That an SM's threads read from it. */
+  double memory_share;         /* Of the peak, in a long read. */
+  rf_constants constants[RF_FITTED_MODELS];
   rf_name_list assumed; /* The metrics that the facts lack, and the model had to assume. */
 } rf_target;
 
@@ -45,6 +47,9 @@ rafter_status rf_make_target(const rf_sheet *sheet, rf_family family, rf_target 
 /* Takes a name of the table, or a device's, such as "NVIDIA H100 80GB HBM3". */
 rafter_status rf_find_target(const rf_facts *facts, const char *name, rf_family family,
                              rf_target *target);
+
+/* Puts rows of rf_read_constants in the place of the built-in ones. */
+rafter_status rf_use_constants(const json_t *rows, rf_target *target);
 
 /* The precision in which the tensor cores multiply two operands: the wider one's, or 16 bits where
  * the GPU has no instruction for that, as for FP4 on Hopper. */
@@ -56,7 +61,26 @@ double rf_peak_flops_per_us(const rf_target *target, rf_precision product);
 /* Bytes in a microsecond of a long read from device memory. */
 double rf_stream_bytes_per_us(const rf_target *target);
 
-/* Cycles of one pipelined tensor-core instruction, 32 bytes deep, on each of the `sms` that share
- * it. A that is not in shared memory is in registers, or in TMEM on sm_100. */
-double rf_mma_cycles(const rf_target *target, rf_precision product, int m, int n, int sms,
-                     bool a_in_shared);
+/* Of shared memory, on every GPU. */
+enum { RF_SHARED_BYTES_PER_CLOCK = 128 };
+
+/* One pipelined tensor-core instruction, 32 bytes deep, on each of the SMs that share it. */
+typedef struct rf_mma {
+  double cycles;
+  double compute_cycles, feed_cycles; /* The arithmetic alone, and shared memory alone. */
+} rf_mma;
+
+/* A that is not in shared memory is in registers, or in TMEM on sm_100. Any M and N are priced, as
+ * the instructions that it takes to cover them. */
+rf_mma rf_price_mma(const rf_target *target, rf_precision product, int m, int n, int sms,
+                    bool a_in_shared);
+
+static inline double rf_mma_cycles(const rf_target *target, rf_precision product, int m, int n,
+                                   int sms, bool a_in_shared) {
+  return rf_price_mma(target, product, m, n, sms, a_in_shared).cycles;
+}
+
+/* The elements along K of one such instruction. */
+static inline int rf_mma_depth(rf_precision product) {
+  return rf_is_fp4(product) ? 64 : product == RF_FP8 ? 32 : 16;
+}

@@ -178,7 +178,7 @@ static int64_t likely_groups(const rf_moe_problem *p) {
                  routed);
 }
 
-static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan *plan) {
+size_t rf_moe_list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan *plan) {
   const int64_t tokens = p->route.tokens;
   plan->step_count = 0;
   if (tokens == 0) return 0;
@@ -214,12 +214,12 @@ static size_t list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
 
 size_t rf_moe_workspace_bytes(const rf_gpu *gpu, const rf_moe_problem *problem) {
   rf_moe_plan plan;
-  return list_steps(gpu, problem, &plan);
+  return rf_moe_list_steps(gpu, problem, &plan);
 }
 
 rafter_status rf_moe_choose(const rafter_context *context, const rf_moe_problem *problem,
                             rf_moe_plan *plan) {
-  list_steps(&context->gpu, problem, plan);
+  rf_moe_list_steps(&context->gpu, problem, plan);
   for (int i = 0; i < plan->step_count; i++) {
     rf_moe_step *step = &plan->steps[i];
     if (step->kind != RF_STEP_GEMM) continue;

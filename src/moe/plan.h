@@ -39,6 +39,9 @@ typedef struct rf_moe_plan {
 /* Enough for every choice of GEMM plans, of this shape and of every smaller one. */
 size_t rf_moe_workspace_bytes(const rf_gpu *gpu, const rf_moe_problem *problem);
 
+/* Lists the steps without their GEMMs' plans, and returns the workspace's size. */
+size_t rf_moe_list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan *plan);
+
 /* Lists the steps, and picks each GEMM's plan. Another of its candidates may be put in its place.
  */
 rafter_status rf_moe_choose(const rafter_context *context, const rf_moe_problem *problem,

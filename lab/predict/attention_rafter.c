@@ -1,0 +1,77 @@
+/* Rafter's attention: the planner's own candidates and costs, at the clock that the load leaves. */
+#include <math.h>
+
+#include "attention/plan.h"
+#include "lab/predict/absent.h"
+#include "lab/predict/attention_families.h"
+
+enum { MEMORY, BURST, SUSTAINED, FP8_BURST, FP8_SUSTAINED };
+
+const rf_constant rf_rafter_attention_constants[] = {
+    {"memory_share", 0.94, 0.5, 1, "Of the peak bandwidth"},
+    {"burst_clock_share", 1, 0.5, 1.1, "Of the rated clock, in a short 16-bit kernel"},
+    {"sustained_clock_share", 0.85, 0.3, 1.1, "The same at the power limit, in a long one"},
+    {"fp8_burst_clock_share", 1, 0.5, 1.1, "As burst_clock_share, with FP8 operands"},
+    {"fp8_sustained_clock_share", 0.85, 0.3, 1.1, "As sustained_clock_share, with FP8 operands"},
+    {0},
+};
+
+/* What the planners take for a kernel's start and end. */
+#define LATENCY_US 3.0
+
+static rafter_status make_problem(const rf_attention_work *work, const rafter_context *context,
+                                  rf_attention_problem *problem) {
+  const rf_attention_shape *s = work->shape;
+  const int64_t v_dim = (int64_t)work->v_dim;
+  if (s->latent)
+    return RF_UNSUPPORTED("Rafter has no kernel for a latent cache; use --kernels vendor");
+  rf_absent_operand q, k, v, out;
+  RF_TRY(rf_make_absent_operand(s->queries, 4,
+                                (int64_t[]){s->batch, s->q_len, s->heads, s->head_dim}, &q));
+  RF_TRY(rf_make_absent_operand(s->cache, 4,
+                                (int64_t[]){s->batch, s->kv_len, s->kv_heads, s->head_dim}, &k));
+  RF_TRY(rf_make_absent_operand(s->cache, 4, (int64_t[]){s->batch, s->kv_len, s->kv_heads, v_dim},
+                                &v));
+  RF_TRY(rf_make_absent_operand(s->queries == RF_FP8 ? RF_BF16 : s->queries, 4,
+                                (int64_t[]){s->batch, s->q_len, s->heads, v_dim}, &out));
+  const rafter_attention_args args = {RAFTER_ARGS(rafter_attention_args),
+                                      .q = q.tensor,
+                                      .k = k.tensor,
+                                      .v = v.tensor,
+                                      .out = out.tensor,
+                                      .window_left = s->window ? (int32_t)(s->window - 1) : 0,
+                                      .flags = (s->causal ? RAFTER_ATTENTION_CAUSAL : 0) |
+                                               (s->window ? RAFTER_ATTENTION_WINDOW_LEFT : 0)};
+  return rf_attention_read_args(context, &args, false, problem);
+}
+
+rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_attention_work *work,
+                                         bool named, rf_attention_choice *choice) {
+  const double *c = target->constants[RF_ATTENTION_MODEL].values;
+  const int burst = work->product == RF_FP8 ? FP8_BURST : BURST;
+  const double busy_us = work->flops / rf_peak_flops_per_us(target, work->product);
+  rf_absent_gpu absent;
+  const rf_gpu *gpu = &absent.context.gpu;
+  rf_attention_problem problem;
+  rf_attention_plan plan;
+  rf_make_absent_gpu(target, rf_clock_share(c[burst], c[burst + 1], busy_us), c[MEMORY], &absent);
+  RF_TRY(make_problem(work, &absent.context, &problem));
+  RF_TRY(rf_attention_choose(gpu, &problem, &plan));
+
+  const rf_attention_kernel *kernel = plan.prefill.launches ? &plan.prefill : &plan.decode;
+  const double rows = (double)work->shape->q_len * work->group;
+  /* The decode kernel multiplies only the warps' rows that are in use. */
+  const int tile_q = (int)fmin(kernel->tile_q, 8 * ceil(rows / 8));
+  const double tiles =
+      (double)work->shape->batch * (double)work->shape->kv_heads * ceil(rows / tile_q);
+  *choice = (rf_attention_choice){.us = plan.predicted_us,
+                                  .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
+                                  .memory_us = work->bytes / rf_memory_bytes_per_us(gpu),
+                                  .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
+                                  .tile_q = tile_q,
+                                  .tile_k = kernel->tile_k,
+                                  .steps = tiles * ceil(work->mean_keys / kernel->tile_k) /
+                                           (double)rf_min(kernel->blocks, gpu->sm_count)};
+  if (named) rf_attention_plan_name(&plan, choice->plan, sizeof choice->plan);
+  return RAFTER_OK;
+}
