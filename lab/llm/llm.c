@@ -82,7 +82,7 @@ static rafter_status add_up(const rf_config *config, rf_llm *llm) {
 static rafter_status build(rf_config *config, const rf_quantization *quantization, rf_llm **made) {
   const rf_text other = rf_config_key_in_use(config, "is_encoder_decoder block_configs");
   if (other.text[0])
-    return RF_UNSUPPORTED("%s has %s; only a decoder whose layers share their sizes can be priced",
+    return RF_FAIL(RAFTER_FILE_ERROR, "%s has %s; only a decoder whose layers share their sizes can be priced",
                           config->source, other.text);
   const int64_t hidden = rf_config_size(config, "hidden_size n_embd d_model", 1 << 20);
   const int layers = rf_count_layers(config);

@@ -45,7 +45,7 @@ static rafter_status add_format(rf_quantization *q, rf_weight_format format, int
 }
 
 static rafter_status refuse_method(const rf_quantization *q, const char *name) {
-  return RF_UNSUPPORTED("%s: the quantisation \"%.60s\" is not known; give --dtype for the weights",
+  return RF_FAIL(RAFTER_FILE_ERROR, "%s: the quantisation \"%.60s\" is not known; give --dtype for the weights",
                         q->source, name ? name : "");
 }
 
@@ -82,7 +82,7 @@ static rafter_status add_rule(rf_quantization *q, const char *modules, int forma
   if (!is_expression)
     snprintf(pattern->glob, sizeof pattern->glob, "%s", modules);
   else if (!compile_expression(modules + 3, &pattern->expression))
-    return RF_UNSUPPORTED("%s: cannot follow the pattern \"%s\"; give --dtype for the weights",
+    return RF_FAIL(RAFTER_FILE_ERROR, "%s: cannot follow the pattern \"%s\"; give --dtype for the weights",
                           q->source, modules);
   pattern->format = format;
   q->pattern_count++;

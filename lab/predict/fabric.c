@@ -9,16 +9,6 @@
 #define USUAL_NETWORK_LATENCY_US 15.0
 enum { USUAL_DOMAIN = 8 };
 
-const rf_field rf_fabric_fields[] = {
-    {"domain", "SIZE", "GPUs on one NVLink switch (the system's, or the largest known)", false},
-    {"link_gb_per_s", "NUMBER", "a GPU's rate within it, one way (from the facts)", false},
-    {"network_gb_per_s", "NUMBER", "and beyond it (from the facts)", false},
-    {"link_efficiency", "NUMBER", "the share of those rates that carries data (0.8)", false},
-    {"link_latency_us", "NUMBER", "of one exchange within the domain (5)", false},
-    {"network_latency_us", "NUMBER", "and beyond it (15)", false},
-    {0},
-};
-
 static int64_t domain_of(const rf_facts *facts, const rf_sheet *sheet) {
   if (sheet->gpu) return (int64_t)rf_figure(sheet, RF_GPU_COUNT);
   double largest = 0;

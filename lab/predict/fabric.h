@@ -20,7 +20,16 @@ typedef struct rf_fabric {
 rf_fabric rf_fabric_of(const rf_facts *facts, const rf_sheet *sheet);
 
 /* Options that override the members. */
-extern const rf_field rf_fabric_fields[];
+/* clang-format off */
+#define RF_FABRIC_FIELDS \
+    {"domain", "SIZE", "GPUs on one NVLink switch (the system's, or the largest known)", false}, \
+    {"link_gb_per_s", "NUMBER", "a GPU's rate within it, one way (from the facts)", false}, \
+    {"network_gb_per_s", "NUMBER", "and beyond it (from the facts)", false}, \
+    {"link_efficiency", "NUMBER", "the share of those rates that carries data (0.8)", false}, \
+    {"link_latency_us", "NUMBER", "of one exchange within the domain (5)", false}, \
+    {"network_latency_us", "NUMBER", "and beyond it (15)", false}
+/* clang-format on */
+
 rafter_status rf_read_fabric(const json_t *record, rf_fabric *fabric);
 
 /* Refuses a job of `gpus` that needs a rate which is unknown. */

@@ -44,6 +44,25 @@ rafter_status rf_find_platform(rf_platforms *platforms, const char *name,
   return RAFTER_OK;
 }
 
+static void select_once(rf_selection *selection, const rf_platform *platform) {
+  for (int i = 0; i < selection->count; i++)
+    if (selection->platforms[i] == platform) return;
+  selection->platforms[selection->count++] = platform;
+}
+
+rafter_status rf_select_platforms(rf_platforms *platforms, const char *list,
+                                  rf_selection *selection) {
+  json_t *names = rf_split(list, ',');
+  rafter_status status = RAFTER_OK;
+  for (size_t i = 0; status == RAFTER_OK && i < json_array_size(names); i++) {
+    const rf_platform *platform = NULL;
+    status = rf_find_platform(platforms, json_string_value(json_array_get(names, i)), &platform);
+    if (status == RAFTER_OK) select_once(selection, platform);
+  }
+  json_decref(names);
+  return status;
+}
+
 rf_text rf_local_gpu_name(void) {
   rf_text name = {""};
   rf_gpu gpu;

@@ -27,5 +27,14 @@ void rf_platforms_free(rf_platforms *platforms);
 rafter_status rf_find_platform(rf_platforms *platforms, const char *name,
                                const rf_platform **platform);
 
+typedef struct rf_selection {
+  int count;
+  const rf_platform *platforms[RF_MAX_SHEETS];
+} rf_selection;
+
+/* Adds those of a list of names with commas between them, each once. */
+rafter_status rf_select_platforms(rf_platforms *platforms, const char *list,
+                                  rf_selection *selection);
+
 /* The name that this machine's first GPU gives itself; empty without one. */
 rf_text rf_local_gpu_name(void);

@@ -1,0 +1,174 @@
+#include "lab/explain/shape_rows.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "lab/report/print.h"
+
+typedef enum content {
+  TEXT,
+  WORD,
+  SIZE,
+  FLAG,
+  TIME_US,
+  TIME_MS,
+  GPU,
+  PREDICTED_US,
+  LIMIT,
+  LIMIT_US,
+  DISTANCE,
+  VS_PREDICTED,
+  REFUSAL,
+  CONTENTS
+} content;
+
+static const char *const names[CONTENTS] = {
+    [TIME_US] = "time_us",           [TIME_MS] = "time_ms",       [GPU] = "gpu",
+    [PREDICTED_US] = "predicted_us", [LIMIT] = "limit",           [LIMIT_US] = "limit_us",
+    [DISTANCE] = "distance",         [VS_PREDICTED] = "vs_predicted", [REFUSAL] = "not_predicted"};
+
+typedef struct rf_written_column {
+  const char *name;
+  content content;
+  int cell; /* Of the file's row. */
+} column;
+
+/* `text` is NULL for none. */
+typedef struct value {
+  const char *text;
+  bool is_number;
+  char room[40];
+} value;
+
+static content content_of(const rf_field *field, const char *heading) {
+  for (content c = TIME_US; c < CONTENTS; c++)
+    if (rf_same_name(heading, names[c])) return c;
+  if (!field || strcmp(field->name, "name") == 0) return TEXT;
+  if (strcmp(field->name, "op") == 0) return WORD;
+  return !field->value ? FLAG : strcmp(field->value, "SIZE") == 0 ? SIZE : WORD;
+}
+
+/* An earlier prediction's columns give way to the new ones. */
+static rafter_status plan_columns(rf_row_writer *w, const rf_csv_row *row) {
+  w->columns = calloc((size_t)row->count + CONTENTS, sizeof *w->columns);
+  if (!w->columns) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the columns");
+  bool has[CONTENTS] = {false};
+  for (int i = 0; i < row->count; i++) {
+    const rf_field *field = row->fields[i];
+    const content c = content_of(field, row->headings[i]);
+    if (c >= PREDICTED_US || !row->headings[i][0]) continue;
+    w->columns[w->count++] = (column){field ? field->name : row->headings[i], c, i};
+    has[c] = true;
+  }
+  for (content c = GPU; c < CONTENTS; c++)
+    if (!has[c] && (has[TIME_US] || has[TIME_MS] || (c != DISTANCE && c != VS_PREDICTED)))
+      w->columns[w->count++] = (column){names[c], c, 0};
+  for (int i = 0; w->csv && i < w->count; i++) {
+    rf_print_csv_text(w->columns[i].name, w->csv);
+    putc_unlocked(i + 1 < w->count ? ',' : '\n', w->csv);
+  }
+  return RAFTER_OK;
+}
+
+static void set_number(value *v, double number, int digits) {
+  if (!isfinite(number)) return;
+  snprintf(v->room, sizeof v->room, "%.*g", digits, number);
+  v->text = v->room;
+  v->is_number = true;
+}
+
+static bool is_plain_integer(const char *text) {
+  const size_t digits = strspn(text, "0123456789");
+  return digits && !text[digits] && (text[0] != '0' || digits == 1);
+}
+
+static void set_setting(value *v, const column *c, const json_t *record, const char *cell) {
+  int64_t size = 0;
+  bool flag = false;
+  v->text = cell;
+  if (c->content == WORD) {
+    if (strlen(cell) >= sizeof v->room) return;
+    for (size_t i = 0; cell[i]; i++) v->room[i] = (char)tolower((unsigned char)cell[i]);
+    v->text = v->room;
+  } else if (is_plain_integer(cell)) {
+    v->is_number = true;
+  } else if (c->content == FLAG) {
+    if (rf_read_flag(record, c->name, &flag) == RAFTER_OK) set_number(v, flag, 1);
+  } else if (rf_read_integer(record, c->name, -1, INT32_MAX, &size) == RAFTER_OK) {
+    set_number(v, (double)size, 10);
+  }
+}
+
+static void find_value(value *v, const column *c, const rf_csv_row *row,
+                       const rf_predicted_row *p) {
+  const rf_prediction *prediction = &p->prediction;
+  const char *cell = row->cells[c->cell];
+  switch (c->content) {
+  case TEXT: v->text = cell[0] ? cell : NULL; break;
+  case TIME_US: set_number(v, p->time_us, 12); break;
+  case TIME_MS: set_number(v, p->time_us / 1e3, 12); break;
+  case GPU: v->text = p->platform->name; break;
+  case PREDICTED_US: set_number(v, prediction->us, 6); break;
+  case LIMIT:
+    if (!p->refusal[0]) v->text = rf_choice_name(rf_resources, (int)prediction->limit);
+    break;
+  case LIMIT_US: set_number(v, rf_limit_us(prediction), 6); break;
+  case DISTANCE: set_number(v, rf_distance(p), 4); break;
+  case VS_PREDICTED: set_number(v, p->time_us / prediction->us, 4); break;
+  case REFUSAL: v->text = p->refusal[0] ? p->refusal : NULL; break;
+  default:
+    if (cell[0]) set_setting(v, c, row->record, cell);
+  }
+}
+
+/* The text is valid UTF-8. A million rows leave no time to build a tree for each. */
+static void print_json_text(const char *text, FILE *file) {
+  putc_unlocked('"', file);
+  for (; *text; text++)
+    if (*text == '"' || *text == '\\' || iscntrl((unsigned char)*text))
+      fprintf(file, "\\u%04x", *text);
+    else
+      putc_unlocked(*text, file);
+  putc_unlocked('"', file);
+}
+
+static void print_member(const char *name, const value *v, FILE *file) {
+  print_json_text(name, file);
+  fputs(": ", file);
+  if (v->text && !v->is_number)
+    print_json_text(v->text, file);
+  else
+    fputs(v->text ? v->text : "null", file);
+}
+
+static void print_cell(const value *v, FILE *file) {
+  if (v->is_number)
+    fputs(v->text, file);
+  else if (v->text)
+    rf_print_csv_text(v->text, file);
+}
+
+rafter_status rf_write_row(rf_row_writer *writer, const rf_csv_row *row,
+                           const rf_predicted_row *predicted) {
+  if (!writer->csv && !writer->json) return RAFTER_OK;
+  if (writer->json) fputs(writer->columns ? ",\n  {" : "  {", writer->json);
+  if (!writer->columns) RF_TRY(plan_columns(writer, row));
+  for (int i = 0; i < writer->count; i++) {
+    const bool is_last = i + 1 == writer->count;
+    value v = {0};
+    find_value(&v, &writer->columns[i], row, predicted);
+    if (writer->csv) {
+      print_cell(&v, writer->csv);
+      putc_unlocked(is_last ? '\n' : ',', writer->csv);
+    }
+    if (writer->json) {
+      print_member(writer->columns[i].name, &v, writer->json);
+      fputs(is_last ? "}" : ", ", writer->json);
+    }
+  }
+  return RAFTER_OK;
+}
+
+void rf_close_row_writer(rf_row_writer *writer) { free(writer->columns); }
