@@ -26,6 +26,7 @@ cli_exit cli_bench(int count, char **arguments);
 cli_exit cli_facts(int count, char **arguments);
 cli_exit cli_roofline(int count, char **arguments);
 cli_exit cli_probe(int count, char **arguments);
+cli_exit cli_predict(int count, char **arguments);
 cli_exit cli_record(int count, char **arguments);
 
 bool cli_wants_help(int count, char **arguments);
@@ -51,6 +52,9 @@ rafter_status cli_read_output(const json_t *options, rf_style usual, cli_output 
 
 /* Refuses an output that is the file `input`, which may be NULL. */
 rafter_status cli_protect_input(const cli_output *output, const char *input);
+
+/* To standard error. */
+void cli_print_notes(const rf_report *report);
 
 /* Writes the report, and returns `result` unless that fails. */
 cli_exit cli_finish(const cli_output *output, const rf_report *report, cli_exit result);

@@ -12,6 +12,7 @@ static const struct {
     {"facts", "list hardware figures with their sources", cli_facts},
     {"roofline", "show peaks, their factors, and ridge points", cli_roofline},
     {"probe", "measure the tensor cores, memory and overheads of this GPU", cli_probe},
+    {"predict", "say how long an operator or a model should take on any GPU, and why", cli_predict},
     {"record", "time the kernels on seeded shapes, for fit and validate", cli_record},
 };
 

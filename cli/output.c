@@ -59,11 +59,15 @@ static bool save(const rf_report *report, rf_style style, const char *path) {
   return false;
 }
 
+void cli_print_notes(const rf_report *report) {
+  for (size_t i = 0; i < json_array_size(report->notes); i++)
+    print_line("", json_string_value(json_array_get(report->notes, i)));
+}
+
 cli_exit cli_finish(const cli_output *output, const rf_report *report, cli_exit result) {
   const bool notes_are_shown =
       !output->path && (output->style == RF_TABLE || output->style == RF_MARKDOWN);
-  for (size_t i = 0; !notes_are_shown && i < json_array_size(report->notes); i++)
-    print_line("", json_string_value(json_array_get(report->notes, i)));
+  if (!notes_are_shown) cli_print_notes(report);
   bool saved = save(report, output->style, output->path);
   if (output->json_path) saved &= save(report, RF_JSON, output->json_path);
   return saved ? result : CLI_FAILED;
