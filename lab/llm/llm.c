@@ -42,7 +42,7 @@ static void add_unread_parts(const rf_config *config, rf_llm *llm) {
   }
 }
 
-static void add_notes(rf_config *config, const rf_quantization *quantization, rf_llm *llm) {
+static void add_notes(rf_config *config, const rf_llm_formats *quantization, rf_llm *llm) {
   static const char *const towers[] = {"vision_config", "audio_config"};
   if (!config->is_known)
     note(llm,
@@ -79,7 +79,7 @@ static rafter_status add_up(const rf_config *config, rf_llm *llm) {
                  config->source, llm->parameters, MOST_PARAMETERS);
 }
 
-static rafter_status build(rf_config *config, const rf_quantization *quantization, rf_llm **made) {
+static rafter_status build(rf_config *config, const rf_llm_formats *quantization, rf_llm **made) {
   const rf_text other = rf_config_key_in_use(config, "is_encoder_decoder block_configs");
   if (other.text[0])
     return RF_FAIL(RAFTER_FILE_ERROR, "%s has %s; only a decoder whose layers share their sizes can be priced",
@@ -106,14 +106,14 @@ static rafter_status build(rf_config *config, const rf_quantization *quantizatio
 
 rafter_status rf_read_llm(const rf_llm_files *files, const rf_precision *weights, rf_llm **llm) {
   rf_config config;
-  rf_quantization *quantization = NULL;
+  rf_llm_formats *quantization = NULL;
   *llm = NULL;
   rafter_status status = rf_config_open(files->config, &config);
   if (status == RAFTER_OK)
-    status = rf_read_quantization(&config, files->quantization[0] ? files->quantization : NULL,
+    status = rf_read_llm_formats(&config, files->quantization[0] ? files->quantization : NULL,
                                   weights, &quantization);
   if (status == RAFTER_OK) status = build(&config, quantization, llm);
-  rf_quantization_free(quantization);
+  rf_llm_formats_free(quantization);
   rf_config_close(&config);
   return status;
 }

@@ -9,7 +9,7 @@ enum { LARGEST_VOCABULARY = 1 << 24, LONGEST_WINDOW = (1 << 30) - 1, PLAIN_BYTES
 
 typedef struct builder {
   rf_config *config;
-  const rf_quantization *quantization;
+  const rf_llm_formats *quantization;
   rf_llm *llm;
   int64_t hidden;
   int layer;
@@ -329,7 +329,7 @@ static void add_head(const builder *b, int64_t vocabulary) {
   head->bytes = parameters * head->format.bytes;
 }
 
-void rf_add_parts(rf_config *config, const rf_quantization *quantization, rf_llm *llm) {
+void rf_add_parts(rf_config *config, const rf_llm_formats *quantization, rf_llm *llm) {
   builder b = {.config = config, .quantization = quantization, .llm = llm, .hidden = llm->hidden};
   const int64_t vocabulary = size_of(&b, "vocab_size padded_vocab_size", LARGEST_VOCABULARY);
   const int64_t positions = rf_config_count(config, "n_positions", LARGEST_VOCABULARY, 0);

@@ -31,7 +31,7 @@ static rf_weight_format integer_format(double bits, double group, bool has_zeros
   return format;
 }
 
-static rafter_status add_format(rf_quantization *q, rf_weight_format format, int *index) {
+static rafter_status add_format(rf_llm_formats *q, rf_weight_format format, int *index) {
   for (*index = 0; *index < q->format_count; ++*index) {
     const rf_weight_format *old = &q->formats[*index];
     if (!strcmp(old->name, format.name) && old->bytes == format.bytes &&
@@ -44,7 +44,7 @@ static rafter_status add_format(rf_quantization *q, rf_weight_format format, int
   return RAFTER_OK;
 }
 
-static rafter_status refuse_method(const rf_quantization *q, const char *name) {
+static rafter_status refuse_method(const rf_llm_formats *q, const char *name) {
   return RF_FAIL(RAFTER_FILE_ERROR, "%s: the quantisation \"%.60s\" is not known; give --dtype for the weights",
                         q->source, name ? name : "");
 }
@@ -66,7 +66,7 @@ static bool compile_expression(const char *python, regex_t *expression) {
   return regcomp(expression, posix, REG_EXTENDED | REG_NOSUB) == 0;
 }
 
-static rafter_status add_rule(rf_quantization *q, const char *modules, int format) {
+static rafter_status add_rule(rf_llm_formats *q, const char *modules, int format) {
   if (!modules) return RF_FAIL(RAFTER_FILE_ERROR, "%s: a module's name is no string", q->source);
   const bool is_expression = strncmp(modules, "re:", 3) == 0;
   if (!is_expression && !strpbrk(modules, "*?[")) {
@@ -96,7 +96,7 @@ static bool has_word(const char *text, const char *word) {
 }
 
 /* ModelOpt's quant_algo, or the quant_method of transformers. */
-static rafter_status read_method(rf_quantization *q, const json_t *settings, int *index) {
+static rafter_status read_method(rf_llm_formats *q, const json_t *settings, int *index) {
   const char *name = rf_get_text(settings, "quant_algo");
   if (!name) name = rf_get_text(settings, "quant_method");
   const double group = rf_get_number(settings, "group_size");
@@ -123,7 +123,7 @@ static rafter_status read_method(rf_quantization *q, const json_t *settings, int
 }
 
 /* One of compressed-tensors' config_groups. */
-static rafter_status read_group(rf_quantization *q, const json_t *group) {
+static rafter_status read_group(rf_llm_formats *q, const json_t *group) {
   const json_t *weights = json_object_get(group, "weights");
   const double bits = rf_get_number(weights, "num_bits");
   const double size = rf_get_number(weights, "group_size");
@@ -150,7 +150,7 @@ static rafter_status read_group(rf_quantization *q, const json_t *group) {
   return RAFTER_OK;
 }
 
-static rafter_status read_formats(rf_quantization *q, const json_t *settings) {
+static rafter_status read_formats(rf_llm_formats *q, const json_t *settings) {
   json_t *layers = json_object_get(settings, "quantized_layers");
   json_t *groups = json_object_get(settings, "config_groups");
   const char *name = NULL;
@@ -167,7 +167,7 @@ static rafter_status read_formats(rf_quantization *q, const json_t *settings) {
   return read_method(q, settings, &q->usual);
 }
 
-static rafter_status read_settings(rf_quantization *q, const json_t *settings) {
+static rafter_status read_settings(rf_llm_formats *q, const json_t *settings) {
   static const char *const exclusions[] = {"exclude_modules", "ignore", "ignored_layers",
                                            "modules_to_not_convert", "llm_int8_skip_modules"};
   if (json_object_get(settings, "quantization"))
@@ -184,9 +184,9 @@ static rafter_status read_settings(rf_quantization *q, const json_t *settings) {
   return RAFTER_OK;
 }
 
-rafter_status rf_read_quantization(rf_config *config, const char *beside,
-                                   const rf_precision *forced, rf_quantization **quantization) {
-  rf_quantization *q = *quantization = calloc(1, sizeof *q);
+rafter_status rf_read_llm_formats(rf_config *config, const char *beside,
+                                   const rf_precision *forced, rf_llm_formats **quantization) {
+  rf_llm_formats *q = *quantization = calloc(1, sizeof *q);
   if (!q) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the model's formats");
   q->by_name = json_object();
   const char *dtype = rf_config_text(config, "dtype torch_dtype", "");
@@ -206,7 +206,7 @@ rafter_status rf_read_quantization(rf_config *config, const char *beside,
   return status;
 }
 
-void rf_quantization_free(rf_quantization *quantization) {
+void rf_llm_formats_free(rf_llm_formats *quantization) {
   if (!quantization) return;
   for (int i = 0; i < quantization->pattern_count; i++)
     if (!quantization->patterns[i].glob[0]) regfree(&quantization->patterns[i].expression);
@@ -218,7 +218,7 @@ void rf_quantization_free(rf_quantization *quantization) {
 static int stronger(int a, int b) { return a == UNQUANTIZED || b == NO_MATCH ? a : b; }
 
 /* A name stands for any run of a module's words, as "self_attn" and "layers.3.mlp" do. */
-static int match_names(const rf_quantization *q, const char *module) {
+static int match_names(const rf_llm_formats *q, const char *module) {
   int found = NO_MATCH;
   for (const char *start = module; *start; start++) {
     if (start > module && start[-1] != '.') continue;
@@ -238,7 +238,7 @@ static bool matches(const struct rf_module_pattern *pattern, const char *name) {
   return fnmatch(pattern->glob, name, 0) == 0 || fnmatch(within, name, 0) == 0;
 }
 
-rf_weight_format rf_module_format(const rf_quantization *q, const char *module,
+rf_weight_format rf_module_format(const rf_llm_formats *q, const char *module,
                                   rf_matrix_role role) {
   int found = match_names(q, module);
   for (int i = 0; i < RF_COUNT(prefixes); i++) {

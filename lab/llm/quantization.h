@@ -21,7 +21,7 @@ typedef enum rf_matrix_role { RF_IN_A_LAYER, RF_OF_AN_EXPERT, RF_LEFT_ALONE } rf
 
 enum { RF_MOST_FORMATS = 16, RF_MOST_PATTERNS = 1024 };
 
-typedef struct rf_quantization {
+typedef struct rf_llm_formats {
   const char *source; /* The file that describes it; NULL if nothing is quantised. */
   bool has_fp8_cache, experts_only;
   int format_count, usual;                   /* Indices, here and below, are of `formats`. */
@@ -33,14 +33,14 @@ typedef struct rf_quantization {
     regex_t expression;
     int format;
   } patterns[RF_MOST_PATTERNS];
-} rf_quantization;
+} rf_llm_formats;
 
 /* Reads the config's quantization_config, or else the file `beside` it if that is not NULL. A
  * `forced` precision replaces both. Free it whatever the status. */
-rafter_status rf_read_quantization(rf_config *config, const char *beside,
-                                   const rf_precision *forced, rf_quantization **quantization);
-void rf_quantization_free(rf_quantization *quantization);
+rafter_status rf_read_llm_formats(rf_config *config, const char *beside,
+                                   const rf_precision *forced, rf_llm_formats **quantization);
+void rf_llm_formats_free(rf_llm_formats *quantization);
 
 /* `module` is "lm_head", or starts as in "layers.7.self_attn". */
-rf_weight_format rf_module_format(const rf_quantization *q, const char *module,
+rf_weight_format rf_module_format(const rf_llm_formats *q, const char *module,
                                   rf_matrix_role role);
