@@ -14,6 +14,7 @@ const rf_field cli_target_options[] = {
     {"gpu", "NAMES", "such as h100, b200 or gb10 (this machine's, or else " USUAL_GPU ")", false},
     {"kernels", "NAME", "vendor, for the best library kernels (default), or rafter", false},
     {"facts", "FILE", "a CSV file that adds GPUs or overrides figures", false},
+    {"constants", "FILE", "the output of `rafter fit`, in place of the built-in constants", false},
     {0},
 };
 
@@ -24,24 +25,27 @@ static const rf_analysis *const analyses[] = {
 rafter_status cli_read_targets(const json_t *options, const cli_output *output,
                                cli_targets *targets) {
   const char *facts = rf_get_text(options, "facts");
+  const char *constants = rf_get_text(options, "constants");
   const char *names = rf_get_text(options, "gpu");
   int family = RF_VENDOR_KERNELS;
   *targets = (cli_targets){0};
   RF_TRY(rf_read_choice(options, "kernels", rf_families, &family));
   RF_TRY(cli_protect_input(output, facts));
+  RF_TRY(cli_protect_input(output, constants));
   RF_TRY(rf_platforms_load(facts, family, &targets->platforms));
+  if (constants) RF_TRY(rf_read_constants(constants, targets->platforms->constants));
   if (names) return rf_select_platforms(targets->platforms, names, &targets->gpus);
   const rf_text local = rf_local_gpu_name();
-  targets->is_guess =
-      !local.text[0] ||
-      rf_select_platforms(targets->platforms, local.text, &targets->gpus) != RAFTER_OK;
+  targets->is_guess = !local.text[0] || rf_select_platforms(targets->platforms, local.text,
+                                                            &targets->gpus) != RAFTER_OK;
   if (!targets->is_guess) return RAFTER_OK;
   return rf_select_platforms(targets->platforms, USUAL_GPU, &targets->gpus);
 }
 
 void cli_note_guess(const cli_targets *targets, rf_report *report) {
   if (targets->is_guess)
-    rf_add_note(report, "This machine has no known GPU, so " USUAL_GPU " stands in; --gpu chooses.");
+    rf_add_note(report,
+                "This machine has no known GPU, so " USUAL_GPU " stands in; --gpu chooses.");
 }
 
 static rafter_status vary(const rf_field *fields, const json_t *options, json_t *records) {
@@ -64,8 +68,8 @@ static void add_usual_sizes(const rf_analysis *analysis, json_t *options, rf_rep
   rf_add_note(report, "No size was given, so these are examples; --help lists the options.");
 }
 
-static rafter_status analyse(const rf_analysis *analysis, json_t *options, const cli_targets *targets,
-                             json_t *records, rf_report *report) {
+static rafter_status analyse(const rf_analysis *analysis, json_t *options,
+                             const cli_targets *targets, json_t *records, rf_report *report) {
   add_usual_sizes(analysis, options, report);
   RF_TRY(vary(analysis->fields, options, records));
   RF_TRY(vary(analysis->more_fields, options, records));
@@ -154,7 +158,8 @@ static cli_exit run(const rf_analysis *analysis, const char *kind, int count, ch
   if (status == RAFTER_OK) status = protect_model(&output, rf_get_text(options, "model"));
   if (status == RAFTER_OK) status = cli_read_targets(options, &output, &targets);
   if (status == RAFTER_OK) status = analyse(analysis, options, &targets, records, &report);
-  const cli_exit result = status == RAFTER_OK ? print(analysis, &output, &report) : cli_fail(status);
+  const cli_exit result =
+      status == RAFTER_OK ? print(analysis, &output, &report) : cli_fail(status);
   rf_platforms_free(targets.platforms);
   json_decref(report.document);
   json_decref(records);
@@ -220,9 +225,8 @@ static cli_exit run_named(const char *name, int count, char **arguments) {
 cli_exit cli_predict(int count, char **arguments) {
   if (count && arguments[0][0] != '-') return run_named(arguments[0], count - 1, arguments + 1);
   if (has_option(count, arguments, "shapes")) return cli_predict_shapes(count, arguments);
-  const rf_analysis *analysis = has_option(count, arguments, "model")
-                                    ? &rf_model_analysis
-                                    : guess_analysis(count, arguments);
+  const rf_analysis *analysis =
+      has_option(count, arguments, "model") ? &rf_model_analysis : guess_analysis(count, arguments);
   if (!analysis && cli_wants_help(count, arguments)) return print_overview();
   return run(analysis ? analysis : &rf_gemm_analysis, NULL, count, arguments);
 }

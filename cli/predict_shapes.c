@@ -17,9 +17,10 @@ static const rf_field file_options[] = {
 
 static const cli_command command = {
     .name = "predict --shapes FILE",
-    .about = "Predicts each row of a file, whose columns are the operators' options, with gpu, op "
-             "and name.\nA time_us column ranks your kernels by their distance from the limit. CSV "
-             "and JSON have all\nrows in order, with predicted_us added. --gpu replaces the file's.",
+    .about =
+        "Predicts each row of a file, whose columns are the operators' options, with gpu, op "
+        "and name.\nA time_us column ranks your kernels by their distance from the limit. CSV "
+        "and JSON have all\nrows in order, with predicted_us added. --gpu replaces the file's.",
     .examples = "  rafter predict --shapes my-kernels.csv --top 10\n"
                 "  rafter predict --shapes layers.csv --gpu h100,b200 --format csv\n",
     .sections = {{"File", file_options},

@@ -72,7 +72,8 @@ void rf_print_figures(const rf_document *document, rf_style style, FILE *file) {
   report.result_columns[0] = value_columns;
   json_object_set(report.document, "title", document->title);
   const char *section = NULL;
-  for (const rf_block *block = document->blocks; block < document->blocks + document->count; block++) {
+  for (const rf_block *block = document->blocks; block < document->blocks + document->count;
+       block++) {
     if (block->kind == RF_SECTION) section = block->id;
     if (!rf_is_exhibit(block) || !rf_is_shown(block)) continue;
     const keys k = keys_of(block);

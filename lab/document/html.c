@@ -42,8 +42,8 @@ static const char *style_of(const rf_block *table, const rf_column *column) {
   bool is_number = false;
   for (size_t i = 0; column->title && i < json_array_size(table->rows); i++) {
     const json_t *row = json_array_get(table->rows, i);
-    longest = (size_t)rf_max((int64_t)longest,
-                             (int64_t)strlen(rf_show_cell(row, column, RF_TABLE).text));
+    longest =
+        (size_t)rf_max((int64_t)longest, (int64_t)strlen(rf_show_cell(row, column, RF_TABLE).text));
     is_number |= json_is_number(json_object_get(row, column->key));
   }
   if (!longest) return NULL;
@@ -79,7 +79,8 @@ static void print_grid(const rf_block *table, FILE *file) {
   fputs("</tr></thead>\n<tbody>\n", file);
   for (size_t r = 0; r < json_array_size(table->rows); r++) {
     fputs("<tr>", file);
-    for (int i = 0; i < count; i++) print_cell(table, json_array_get(table->rows, r), shown[i], file);
+    for (int i = 0; i < count; i++)
+      print_cell(table, json_array_get(table->rows, r), shown[i], file);
     fputs("</tr>\n", file);
   }
   fputs("</tbody></table></div>\n", file);
@@ -165,7 +166,8 @@ static void print_head(const rf_document *document, FILE *file) {
   fputs("</h1><p>", file);
   rf_print_escaped(json_string_value(document->subtitle), file);
   fputs("</p></header>\n<nav aria-label=\"Contents\"><ol>\n", file);
-  for (const rf_block *block = document->blocks; block < document->blocks + document->count; block++) {
+  for (const rf_block *block = document->blocks; block < document->blocks + document->count;
+       block++) {
     if (block->kind != RF_SECTION) continue;
     fprintf(file, "<li><a href=\"#%s\">", block->id);
     print_text(block, file);
@@ -178,7 +180,8 @@ void rf_print_html(const rf_document *document, FILE *file) {
   page p = {.document = document, .file = file};
   rf_block_kind latest = RF_SECTION;
   print_head(document, file);
-  for (const rf_block *block = document->blocks; block < document->blocks + document->count; block++) {
+  for (const rf_block *block = document->blocks; block < document->blocks + document->count;
+       block++) {
     if (!rf_is_shown(block)) continue;
     change_group(latest, block->kind, file);
     print_block(&p, block);

@@ -38,7 +38,8 @@ void rf_print_prose(const rf_document *document, rf_style style, bool has_plots,
   rf_block_kind latest = RF_SECTION;
   print_line("# ", json_string_value(document->title), 0, style, file);
   print_line("\n", json_string_value(document->subtitle), 0, style, file);
-  for (const rf_block *block = document->blocks; block < document->blocks + document->count; block++) {
+  for (const rf_block *block = document->blocks; block < document->blocks + document->count;
+       block++) {
     if (!rf_is_shown(block) || (block->kind == RF_PLOT_BLOCK && !has_plots)) continue;
     const int number = ++counts[block->kind];
     char start[200] = "\n";
@@ -48,8 +49,8 @@ void rf_print_prose(const rf_document *document, rf_style style, bool has_plots,
     case RF_ITEM: snprintf(start, sizeof start, latest == RF_ITEM ? "- " : "\n- "); break;
     case RF_TABLE_BLOCK: snprintf(start, sizeof start, "\nTable %d. ", number); break;
     case RF_PLOT_BLOCK:
-      snprintf(start, sizeof start, "\n![Figure %d](plots/%s.svg)\n\nFigure %d. ", number, block->id,
-               number);
+      snprintf(start, sizeof start, "\n![Figure %d](plots/%s.svg)\n\nFigure %d. ", number,
+               block->id, number);
       break;
     default: break;
     }

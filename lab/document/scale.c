@@ -20,7 +20,10 @@ static void add_tick(rf_scale *scale, double value) {
 static void make_linear(rf_scale *scale, double high) {
   const double rough = (high > 1 / LARGEST_VALUE ? high : 1) / WANTED_STEPS;
   const double decade = pow(10, floor(log10(rough)));
-  const double step = decade * (rough <= decade ? 1 : rough <= 2 * decade ? 2 : rough <= 5 * decade ? 5 : 10);
+  const double step = decade * (rough <= decade       ? 1
+                                : rough <= 2 * decade ? 2
+                                : rough <= 5 * decade ? 5
+                                                      : 10);
   const int steps = (int)fmax(1, ceil(high / step - 1e-9));
   for (int i = 0; i <= steps; i++) add_tick(scale, i * step);
   scale->high = steps * step;
@@ -69,7 +72,7 @@ rf_text rf_tick_text(const rf_axis *axis, double value) {
   if (axis->notation == RF_PERCENT)
     snprintf(text.text, sizeof text.text, "%.3g%%", 100 * value);
   else
-    snprintf(text.text, sizeof text.text, "%.4g%s%s", value, (axis->is_bytes ? bytes : counts)[unit],
-             axis->notation == RF_RATIO ? "×" : "");
+    snprintf(text.text, sizeof text.text, "%.4g%s%s", value,
+             (axis->is_bytes ? bytes : counts)[unit], axis->notation == RF_RATIO ? "×" : "");
   return text;
 }

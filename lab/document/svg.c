@@ -123,8 +123,9 @@ static double draw_legend(const canvas *c, double y) {
       y += LINE;
     }
     if (c->file)
-      fprintf(c->file, "<rect x=\"%.1f\" y=\"%.1f\" width=\"11\" height=\"11\" rx=\"2\" fill=\"%s\"/>",
-              x, y - 10, colour_of(c, i));
+      fprintf(c->file,
+              "<rect x=\"%.1f\" y=\"%.1f\" width=\"11\" height=\"11\" rx=\"2\" fill=\"%s\"/>", x,
+              y - 10, colour_of(c, i));
     draw_text(c, x + 16, y, "", shortened(c->series[i]).text);
     x += width;
   }
@@ -223,8 +224,8 @@ static void draw_points(const canvas *c) {
 static void draw_bar(const canvas *c, const json_t *row, double y) {
   const double value = rf_axis_value(&c->plot->x, row);
   if (!c->file || isnan(value) || series_of(c, row) == MOST_SERIES) return;
-  fprintf(c->file, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>", c->left,
-          y, x_at(c, value) - c->left, BAR - 2, colour_of(c, series_of(c, row)));
+  fprintf(c->file, "<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%d\" fill=\"%s\"/>",
+          c->left, y, x_at(c, value) - c->left, BAR - 2, colour_of(c, series_of(c, row)));
   draw_text(c, x_at(c, value) + 4, y + BAR - 3, "font-size=\"11\"",
             rf_tick_text(&c->plot->x, value).text);
 }

@@ -103,11 +103,11 @@ void rf_note_assumptions(rf_report *report, const rf_platform *platform, rf_mode
     rf_note_once(report, rf_json_text("%s: the facts lack %s, which the model assumes.",
                                       platform->name, target->assumed.text));
   if (model != RF_MODELS && !target->constants[model].fitted)
-    rf_note_once(report,
-                 rf_json_text("%s: no timings of %s %s kernels were fitted for its architecture, so "
-                              "the error is unknown.",
-                              platform->name, rf_choice_name(rf_families, (int)target->family),
-                              rf_choice_name(rf_models, (int)model)));
+    rf_note_once(
+        report, rf_json_text("%s: no timings of %s %s kernels were fitted for its architecture, so "
+                             "the error is unknown.",
+                             platform->name, rf_choice_name(rf_families, (int)target->family),
+                             rf_choice_name(rf_models, (int)model)));
 }
 
 void rf_note_fabric(rf_report *report, const rf_platform *platform, const rf_fabric *fabric,
@@ -127,8 +127,8 @@ rf_text rf_bytes_text(double bytes) {
 }
 
 rafter_status rf_read_bytes(const json_t *record, const char *name, double *bytes) {
-  static const rf_unit units[] = {{"", 1},       {"b", 1},        {"kb", 1e3},     {"mb", 1e6},
-                                  {"gb", 1e9},   {"tb", 1e12},    {"kib", 0x1p10}, {"mib", 0x1p20},
+  static const rf_unit units[] = {{"", 1},         {"b", 1},       {"kb", 1e3},     {"mb", 1e6},
+                                  {"gb", 1e9},     {"tb", 1e12},   {"kib", 0x1p10}, {"mib", 0x1p20},
                                   {"gib", 0x1p30}, {"tib", 0x1p40}};
   const char *text = rf_get_text(record, name);
   if (!text) return RAFTER_OK;
@@ -140,5 +140,6 @@ rafter_status rf_read_bytes(const json_t *record, const char *name, double *byte
     *bytes = round(value);
     return RAFTER_OK;
   }
-  return rf_refuse_field(record, name, "from 1 to %g bytes, as in 4096, 64KiB or 1.5GB", MOST_BYTES);
+  return rf_refuse_field(record, name, "from 1 to %g bytes, as in 4096, 64KiB or 1.5GB",
+                         MOST_BYTES);
 }

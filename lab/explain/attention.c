@@ -1,5 +1,7 @@
 #include "lab/explain/analysis.h"
 
+enum { SCHEDULES_SHOWN = 6 };
+
 static const rf_column times[] = {
     RF_CASE_COLUMNS, RF_TIME_COLUMNS, {"plan", "kernel", RF_PLAIN}, {.key = "schedule"}, {0},
 };
@@ -87,7 +89,7 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   advise(row, &shape.attention, &e);
   for (int i = 0; i < RF_ATTENTION_STAGES; i++)
     add_stage(rf_add_shape(rf_appendix_rows(report, "stages"), platform, &shape), &e.stages[i]);
-  for (int i = 0; i < e.schedule_count; i++)
+  for (int i = 0; i < rf_min(e.schedule_count, SCHEDULES_SHOWN); i++)
     add_design(rf_add_shape(rf_appendix_rows(report, "schedules"), platform, &shape),
                &e.schedules[i], e.schedules);
   for (int i = 0; i < e.variant_count; i++)

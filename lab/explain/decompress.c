@@ -106,8 +106,9 @@ static void set_feeding(json_t *row, const rf_feeding *f) {
   if (f->gain > 1)
     rf_advise(row, "Feeding the consumer compressed data gains %.2fx.", f->gain);
   else
-    rf_advise(row, "Feed the consumer plain data: compression pays only behind a link of less than "
-                   "%.0f GB/s.",
+    rf_advise(row,
+              "Feed the consumer plain data: compression pays only behind a link of less than "
+              "%.0f GB/s.",
               f->break_even_link_bytes_per_us / 1e3);
 }
 
@@ -136,7 +137,8 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   set_rates(row, &explanation);
   set_feeding(row, &fed);
   if (explanation.by_engine)
-    rf_note_once(report, rf_json_text("An engine's rate is its vendor's upper bound, not a timing."));
+    rf_note_once(report,
+                 rf_json_text("An engine's rate is its vendor's upper bound, not a timing."));
   return RAFTER_OK;
 }
 

@@ -8,8 +8,8 @@
 #define WASTEFUL_SHARE 0.85
 
 static const rf_column times[] = {
-    RF_CASE_COLUMNS, {.key = "m"}, {.key = "n"}, {.key = "k"}, {.key = "batch"}, RF_TIME_COLUMNS,
-    {0},
+    RF_CASE_COLUMNS,  {.key = "m"},    {.key = "n"}, {.key = "k"},
+    {.key = "batch"}, RF_TIME_COLUMNS, {0},
 };
 
 static const rf_column tiles[] = {
@@ -58,7 +58,8 @@ static void advise_on_limit(json_t *row, const rf_gemm_shape *shape, const rf_ge
     rf_advise(row, "L2 is the limit: larger tiles, or multicast in a cluster, read it less.");
     break;
   default:
-    rf_advise(row, "The feed to the tensor cores is the limit: instructions need N of %.0f or more.",
+    rf_advise(row,
+              "The feed to the tensor cores is the limit: instructions need N of %.0f or more.",
               ceil(e->tipping_instruction_n));
   }
   if (e->tipping_m > shape->m)

@@ -178,8 +178,8 @@ static json_t *add_operator(const job *j, const char *name, int64_t calls) {
 
 static void name_unpriced(job *j, const rf_part *part, int64_t calls, const char *why) {
   rf_list_name(&j->unpriced, part->name);
-  rf_note_once(j->report, rf_json_text("Not priced: %s, %" PRId64 " times: %s.", part->name, calls,
-                                       why));
+  rf_note_once(j->report,
+               rf_json_text("Not priced: %s, %" PRId64 " times: %s.", part->name, calls, why));
   json_t *entry = json_object();
   rf_set_text(entry, "gpu", "%s", j->platform->name);
   rf_set_text(entry, "operator", "%s", part->name);
@@ -295,12 +295,12 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
 const rf_analysis rf_model_analysis = {
     .name = "model",
     .about = "A whole model: whether it fits, and each operator's time in prefill and decode.",
-    .examples = "  rafter predict --model Llama-3.1-8B --gpu h100,b200,gb10 --batch 32\n"
-                "  rafter predict --model DeepSeek-V3/config.json --gpu gb200 --ep 64 --batch 4096\n",
+    .examples =
+        "  rafter predict --model Llama-3.1-8B --gpu h100,b200,gb10 --batch 32\n"
+        "  rafter predict --model DeepSeek-V3/config.json --gpu gb200 --ep 64 --batch 4096\n",
     .fields = fields,
-    .tables = (const rf_appendix[]){{"results", memory},
-                                    {"results", times},
-                                    {"operators", operators},
-                                    {0}},
+    .tables =
+        (const rf_appendix[]){
+            {"results", memory}, {"results", times}, {"operators", operators}, {0}},
     .add = add,
 };

@@ -151,10 +151,9 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
 const rf_analysis rf_moe_analysis = {
     .name = "moe",
     .about = "A mixture-of-experts layer: experts touched, layouts, and all-to-all between GPUs.",
-    .examples =
-        "  rafter predict moe --tokens 32,4096 --experts 128 --top-k 8 --hidden 2048 \\\n"
-        "    --intermediate 768\n"
-        "  rafter predict moe --gpu h100,gb200 --gpus 8,72,144 --dtype fp8\n",
+    .examples = "  rafter predict moe --tokens 32,4096 --experts 128 --top-k 8 --hidden 2048 \\\n"
+                "    --intermediate 768\n"
+                "  rafter predict moe --gpu h100,gb200 --gpus 8,72,144 --dtype fp8\n",
     .fields = rf_moe_shape_fields,
     .more_fields = spread_fields,
     .usual_sizes = "{\"tokens\": \"4096\", \"experts\": \"256\", \"top_k\": \"8\", "

@@ -24,10 +24,15 @@ typedef enum content {
   CONTENTS
 } content;
 
-static const char *const names[CONTENTS] = {
-    [TIME_US] = "time_us",           [TIME_MS] = "time_ms",       [GPU] = "gpu",
-    [PREDICTED_US] = "predicted_us", [LIMIT] = "limit",           [LIMIT_US] = "limit_us",
-    [DISTANCE] = "distance",         [VS_PREDICTED] = "vs_predicted", [REFUSAL] = "not_predicted"};
+static const char *const names[CONTENTS] = {[TIME_US] = "time_us",
+                                            [TIME_MS] = "time_ms",
+                                            [GPU] = "gpu",
+                                            [PREDICTED_US] = "predicted_us",
+                                            [LIMIT] = "limit",
+                                            [LIMIT_US] = "limit_us",
+                                            [DISTANCE] = "distance",
+                                            [VS_PREDICTED] = "vs_predicted",
+                                            [REFUSAL] = "not_predicted"};
 
 typedef struct rf_written_column {
   const char *name;

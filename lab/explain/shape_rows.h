@@ -18,7 +18,7 @@ typedef struct rf_predicted_row {
   char refusal[200];
 } rf_predicted_row;
 
-/* The roofline's time and a launch, unless the best known kernel is faster, as it is from L2. */
+/* The roofline's time and latency, unless the best known kernel is faster, as it is from L2. */
 static inline double rf_limit_us(const rf_prediction *p) {
   return fmin(p->us, p->roofline_us + p->resource_us[RF_BY_LATENCY]);
 }

@@ -147,7 +147,8 @@ static void finish(reading *r) {
     rf_add_note(report, "--gpu replaced the GPU of %" PRId64 " rows, whose times are left out.",
                 r->moved);
   if (r->timed)
-    rf_add_note(report, "Distance is your time over the limit's: the roofline and one launch.");
+    rf_add_note(report,
+                "Distance is your time over the limit: the roofline, plus launch and latency.");
   if (r->kept_count < r->rows && !r->job->csv && !r->job->json)
     rf_add_note(report, "--top shows more rows, and --format csv all of them in order.");
 }

@@ -28,7 +28,8 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   if (prediction.limit == RF_BY_LATENCY)
     rf_advise(row, "The launch is the limit: fuse it into a neighbour.");
   else
-    rf_advise(row, "Bandwidth is the limit: only fewer bytes help, from a narrower type or fusing.");
+    rf_advise(row,
+              "Bandwidth is the limit: only fewer bytes help, from a narrower type or fusing.");
   rf_note_assumptions(report, platform, RF_MODELS);
   return RAFTER_OK;
 }

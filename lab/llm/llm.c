@@ -27,9 +27,10 @@ rf_llm_files rf_find_llm_files(const char *path) {
 }
 
 /* Settings that change the layers in ways which no part describes. */
-static const char *const unread_keys[] = {
-    "num_kv_shared_layers", "hidden_size_per_layer_input", "global_head_dim", "per_layer_config",
-    "enable_moe_block",     "zero_expert_num",             "compress_ratios", "swa_head_dim"};
+static const char *const unread_keys[] = {"num_kv_shared_layers", "hidden_size_per_layer_input",
+                                          "global_head_dim",      "per_layer_config",
+                                          "enable_moe_block",     "zero_expert_num",
+                                          "compress_ratios",      "swa_head_dim"};
 
 static void add_unread_parts(const rf_config *config, rf_llm *llm) {
   for (int i = 0; i < RF_COUNT(unread_keys); i++) {
@@ -82,8 +83,9 @@ static rafter_status add_up(const rf_config *config, rf_llm *llm) {
 static rafter_status build(rf_config *config, const rf_llm_formats *quantization, rf_llm **made) {
   const rf_text other = rf_config_key_in_use(config, "is_encoder_decoder block_configs");
   if (other.text[0])
-    return RF_FAIL(RAFTER_FILE_ERROR, "%s has %s; only a decoder whose layers share their sizes can be priced",
-                          config->source, other.text);
+    return RF_FAIL(RAFTER_FILE_ERROR,
+                   "%s has %s; only a decoder whose layers share their sizes can be priced",
+                   config->source, other.text);
   const int64_t hidden = rf_config_size(config, "hidden_size n_embd d_model", 1 << 20);
   const int layers = rf_count_layers(config);
   RF_TRY(config->status);
@@ -111,7 +113,7 @@ rafter_status rf_read_llm(const rf_llm_files *files, const rf_precision *weights
   rafter_status status = rf_config_open(files->config, &config);
   if (status == RAFTER_OK)
     status = rf_read_llm_formats(&config, files->quantization[0] ? files->quantization : NULL,
-                                  weights, &quantization);
+                                 weights, &quantization);
   if (status == RAFTER_OK) status = build(&config, quantization, llm);
   rf_llm_formats_free(quantization);
   rf_config_close(&config);

@@ -175,7 +175,8 @@ static rf_part *add_scan(const builder *b, const char *name, int64_t channels, i
                          int64_t state) {
   rf_part *part = add(b, RF_UNPRICED_PART, name, RF_CUT_OUTPUTS);
   part->why_unpriced = "there is no model of a recurrent scan; its projections are priced";
-  part->state_bytes = (double)(state * (int64_t)sizeof(float) + channels * (taps - 1) * PLAIN_BYTES);
+  part->state_bytes =
+      (double)(state * (int64_t)sizeof(float) + channels * (taps - 1) * PLAIN_BYTES);
   add_plain(part, channels * taps);
   return part;
 }
@@ -239,7 +240,8 @@ static void add_mlp(const builder *b, mlp_names names, const char *within, int64
 }
 
 static void add_dense_mlp(builder *b) {
-  static const char keys[] = "intermediate_size_mlp intermediate_size ffn_dim ffn_hidden_size n_inner";
+  static const char keys[] =
+      "intermediate_size_mlp intermediate_size ffn_dim ffn_hidden_size n_inner";
   const int64_t ratio = rf_config_value(b->config, keys) ? 0 : size_or(b, "mlp_ratio", 16, 0);
   b->block = rf_config_text(b->config, "mlp_module", "mlp");
   add_mlp(b, (mlp_names){"MLP up", "MLP activation", "MLP down"}, "",
@@ -264,13 +266,14 @@ static void add_shared_experts(const builder *b, int64_t expert_width) {
 static void add_experts(builder *b) {
   const int64_t latent = rf_config_count(b->config, "moe_latent_size", LARGEST_WIDTH, 0);
   b->block = rf_config_text(b->config, "moe_module", "mlp");
-  if (latent) ADD_LINEAR(b, "experts' latent input", .module = "fc1_latent_proj", latent, b->hidden);
+  if (latent)
+    ADD_LINEAR(b, "experts' latent input", .module = "fc1_latent_proj", latent, b->hidden);
   rf_part *p = add(b, RF_EXPERTS_PART, "router and experts", RF_CUT_OUTPUTS);
   p->experts = size_of(b, RF_EXPERT_KEYS, MOST_EXPERTS);
-  p->top_k = size_of(b, "num_experts_per_tok experts_per_token top_k_experts moe_k moe_topk",
-                     p->experts);
-  p->n = size_of(b, "moe_intermediate_size expert_intermediate_size intermediate_size",
-                 LARGEST_WIDTH);
+  p->top_k =
+      size_of(b, "num_experts_per_tok experts_per_token top_k_experts moe_k moe_topk", p->experts);
+  p->n =
+      size_of(b, "moe_intermediate_size expert_intermediate_size intermediate_size", LARGEST_WIDTH);
   p->k = latent ? latent : b->hidden;
   p->ungated = is_ungated(b);
   p->format = format_of(b, "experts.0.up_proj", RF_OF_AN_EXPERT);

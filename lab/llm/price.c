@@ -51,7 +51,8 @@ static rafter_status price_linear(pass *p, const rf_part *own) {
   const int64_t m = own->is_head ? p->sequences : p->tokens;
   if (!own->is_absorbed || p->phase == RF_PREFILL)
     return add_product(p, own->format, (rf_gemm_shape){m, own->n, own->k, .batch = 1});
-  RF_TRY(add_product(p, own->format, (rf_gemm_shape){m, own->k, own->head_dim, .batch = own->heads}));
+  RF_TRY(
+      add_product(p, own->format, (rf_gemm_shape){m, own->k, own->head_dim, .batch = own->heads}));
   return add_product(p, own->format, (rf_gemm_shape){m, own->v_dim, own->k, .batch = own->heads});
 }
 
@@ -130,7 +131,12 @@ static rafter_status price(pass *p, const rf_part *own) {
 
 rf_part_cost rf_price_part(const rf_target *target, const rf_fabric *fabric, const rf_llm *llm,
                            const rf_serving *serving, const rf_part *part, rf_phase phase) {
-  pass p = {target, fabric, llm, serving, phase, rf_own_batch(serving),
+  pass p = {target,
+            fabric,
+            llm,
+            serving,
+            phase,
+            rf_own_batch(serving),
             .tokens = tokens_of(serving, phase)};
   const rf_part own = rf_own_share(part, serving);
   if (price(&p, &own) == RAFTER_OK) return p.cost;

@@ -12,9 +12,8 @@
 enum { UNQUANTIZED = 0, NO_MATCH = -1 };
 
 /* What checkpoints put before the language model's own names. */
-static const char *const prefixes[] = {"model.language_model.", "language_model.model.",
-                                       "language_model.",       "model.",
-                                       "backbone.",             ""};
+static const char *const prefixes[] = {
+    "model.language_model.", "language_model.model.", "language_model.", "model.", "backbone.", ""};
 
 rf_weight_format rf_format_of(rf_precision precision) {
   rf_weight_format format = {
@@ -45,8 +44,9 @@ static rafter_status add_format(rf_llm_formats *q, rf_weight_format format, int 
 }
 
 static rafter_status refuse_method(const rf_llm_formats *q, const char *name) {
-  return RF_FAIL(RAFTER_FILE_ERROR, "%s: the quantisation \"%.60s\" is not known; give --dtype for the weights",
-                        q->source, name ? name : "");
+  return RF_FAIL(RAFTER_FILE_ERROR,
+                 "%s: the quantisation \"%.60s\" is not known; give --dtype for the weights",
+                 q->source, name ? name : "");
 }
 
 /* Python's \d and (?: have other spellings in POSIX. Counts and back-references are left out, since
@@ -82,8 +82,9 @@ static rafter_status add_rule(rf_llm_formats *q, const char *modules, int format
   if (!is_expression)
     snprintf(pattern->glob, sizeof pattern->glob, "%s", modules);
   else if (!compile_expression(modules + 3, &pattern->expression))
-    return RF_FAIL(RAFTER_FILE_ERROR, "%s: cannot follow the pattern \"%s\"; give --dtype for the weights",
-                          q->source, modules);
+    return RF_FAIL(RAFTER_FILE_ERROR,
+                   "%s: cannot follow the pattern \"%s\"; give --dtype for the weights", q->source,
+                   modules);
   pattern->format = format;
   q->pattern_count++;
   return RAFTER_OK;
@@ -184,15 +185,15 @@ static rafter_status read_settings(rf_llm_formats *q, const json_t *settings) {
   return RAFTER_OK;
 }
 
-rafter_status rf_read_llm_formats(rf_config *config, const char *beside,
-                                   const rf_precision *forced, rf_llm_formats **quantization) {
+rafter_status rf_read_llm_formats(rf_config *config, const char *beside, const rf_precision *forced,
+                                  rf_llm_formats **quantization) {
   rf_llm_formats *q = *quantization = calloc(1, sizeof *q);
   if (!q) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the model's formats");
   q->by_name = json_object();
   const char *dtype = rf_config_text(config, "dtype torch_dtype", "");
-  const bool is_fp16 = forced && *forced <= RF_FP16 ? *forced == RF_FP16
-                                                    : rf_same_name(dtype, "float16") ||
-                                                          rf_same_name(dtype, "torch.float16");
+  const bool is_fp16 = forced && *forced <= RF_FP16
+                           ? *forced == RF_FP16
+                           : rf_same_name(dtype, "float16") || rf_same_name(dtype, "torch.float16");
   q->formats[q->format_count++] = rf_format_of(is_fp16 ? RF_FP16 : RF_BF16);
   if (forced) return add_format(q, rf_format_of(*forced), &q->usual);
   const json_t *settings = rf_config_value(config, "quantization_config compression_config");

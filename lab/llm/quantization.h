@@ -37,10 +37,9 @@ typedef struct rf_llm_formats {
 
 /* Reads the config's quantization_config, or else the file `beside` it if that is not NULL. A
  * `forced` precision replaces both. Free it whatever the status. */
-rafter_status rf_read_llm_formats(rf_config *config, const char *beside,
-                                   const rf_precision *forced, rf_llm_formats **quantization);
+rafter_status rf_read_llm_formats(rf_config *config, const char *beside, const rf_precision *forced,
+                                  rf_llm_formats **quantization);
 void rf_llm_formats_free(rf_llm_formats *quantization);
 
 /* `module` is "lm_head", or starts as in "layers.7.self_attn". */
-rf_weight_format rf_module_format(const rf_llm_formats *q, const char *module,
-                                  rf_matrix_role role);
+rf_weight_format rf_module_format(const rf_llm_formats *q, const char *module, rf_matrix_role role);

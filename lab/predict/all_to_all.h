@@ -2,8 +2,8 @@
  * own. Times are those of the GPU with the most experts, under uniform routing. */
 #pragma once
 
-#include "lab/predict/moe.h"
 #include "lab/predict/fabric.h"
+#include "lab/predict/moe.h"
 
 /* One GPU's part of the work when `tokens` in all go to experts on `gpus`. */
 rf_moe_shape rf_share_of_experts(const rf_moe_shape *layer, int64_t tokens, int64_t gpus);

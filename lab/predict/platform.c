@@ -10,6 +10,7 @@ rafter_status rf_platforms_load(const char *facts_path, rf_family family,
   *platforms = calloc(1, sizeof **platforms);
   if (!*platforms) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the GPUs");
   (*platforms)->family = family;
+  (*platforms)->constants = json_array();
   (*platforms)->index_by_spelling = json_object();
   return rf_facts_load(facts_path, &(*platforms)->facts);
 }
@@ -17,6 +18,7 @@ rafter_status rf_platforms_load(const char *facts_path, rf_family family,
 void rf_platforms_free(rf_platforms *platforms) {
   if (!platforms) return;
   rf_facts_free(platforms->facts);
+  json_decref(platforms->constants);
   json_decref(platforms->index_by_spelling);
   free(platforms);
 }
@@ -25,6 +27,7 @@ static rafter_status find_or_make(rf_platforms *platforms, const char *name, int
   rf_target target;
   const rf_sheet *named = NULL;
   RF_TRY(rf_find_target(platforms->facts, name, platforms->family, &target));
+  RF_TRY(rf_use_constants(platforms->constants, &target));
   if (rf_find_sheet(platforms->facts, name, &named) != RAFTER_OK) named = target.sheet;
   for (*index = 0; *index < platforms->count; ++*index)
     if (platforms->made[*index].name == named->name) return RAFTER_OK;

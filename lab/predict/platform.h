@@ -14,6 +14,7 @@ typedef struct rf_platform {
 typedef struct rf_platforms {
   rf_facts *facts;
   rf_family family;
+  json_t *constants; /* The rows of a user's fit, which replace the built-in ones. */
   json_t *index_by_spelling;
   int count;
   rf_platform made[RF_MAX_SHEETS];
