@@ -28,17 +28,20 @@ def calls() -> dict[str, Callable[[], object]]:
     gate_up, down = normal(128, 1536, 2048), normal(128, 2048, 768)
     q, prompt, kv = normal(1, 1, 32, 128), normal(1, 256, 32, 128), normal(1, 1024, 4, 128)
     w4, gate_up4, down4 = map(rafter.quantize, (w, gate_up, down))
+    w8 = rafter.quantize(w, "fp8")
     ids, weights = rafter.route(logits, 8)
     return {
         "linear, BF16": lambda: rafter.linear(x, w),
         "linear, NVFP4": lambda: rafter.linear(x, w4),
+        "linear, FP8": lambda: rafter.linear(x, w8),
         "attention, decode": lambda: rafter.attention(q, kv, kv, causal=True),
         "attention, prefill": lambda: rafter.attention(prompt, kv, kv, causal=True),
         "route": lambda: rafter.route(logits, 8),
         "experts, BF16": lambda: rafter.experts(x, gate_up, down, ids, weights),
         "experts, NVFP4": lambda: rafter.experts(x, gate_up4, down4, ids, weights),
         "moe, BF16": lambda: rafter.moe(x, router, gate_up, down, 8),
-        "quantize": lambda: rafter.quantize(x),
+        "quantize, NVFP4": lambda: rafter.quantize(x),
+        "quantize, FP8": lambda: rafter.quantize(x, "fp8"),
         "dequantize": lambda: w4.dequantize(),
         "PyTorch's linear": lambda: torch.nn.functional.linear(x, w),
     }

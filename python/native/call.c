@@ -31,16 +31,24 @@ static const struct {
 #define DTYPE_COUNT ((int)(sizeof dtypes / sizeof dtypes[0]))
 
 /* These live as long as the process, and the GIL guards them. */
-static PyObject *arrays_module; /* rafter._arrays: what depends on the framework. */
 static PyObject *exchange_attribute;
 static rafter_context *host_context;
 static rafter_context *gpu_contexts[MAX_GPUS];
 
 bool rf_calls_init(void) {
   exchange_attribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  if (!exchange_attribute) return false;
-  arrays_module = PyImport_ImportModule("rafter._arrays");
-  return arrays_module != NULL;
+  return exchange_attribute != NULL;
+}
+
+/* rafter._arrays has what depends on the framework. It imports this module, so it is found late. */
+static PyObject *call_arrays(const char *function, PyObject *arguments) {
+  static PyObject *module;
+  if (!module && arguments) module = PyImport_ImportModule("rafter._arrays");
+  PyObject *callable = module && arguments ? PyObject_GetAttrString(module, function) : NULL;
+  PyObject *result = callable ? PyObject_CallObject(callable, arguments) : NULL;
+  Py_XDECREF(callable);
+  Py_XDECREF(arguments);
+  return result;
 }
 
 bool rf_succeeded(rafter_status status) {
@@ -75,14 +83,23 @@ static bool hold(rf_call *call, PyObject *object) {
 
 /* DLPack's table of C functions for this type of array, or NULL if it has none that we can use. */
 static const DLPackExchangeAPI *exchange_table(PyObject *object) {
-  PyObject *capsule = PyObject_GetAttr((PyObject *)Py_TYPE(object), exchange_attribute);
+  static PyObject *last_type; /* Nearly every array of a program has the same one. */
+  static const DLPackExchangeAPI *last_table;
+  PyObject *type = (PyObject *)Py_TYPE(object);
+  if (type == last_type) return last_table;
+  PyObject *capsule = PyObject_GetAttr(type, exchange_attribute);
   const DLPackExchangeAPI *table =
       capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
   Py_XDECREF(capsule);
   if (!table) PyErr_Clear();
   const bool usable = table && table->header.version.major == DLPACK_MAJOR_VERSION &&
                       table->dltensor_from_py_object_no_sync;
-  return usable ? table : NULL;
+  if (!usable) return NULL;
+  PyObject *forgotten = last_type;
+  last_type = Py_NewRef(type);
+  last_table = table;
+  Py_XDECREF(forgotten);
+  return table;
 }
 
 /* `dtype_name` overrides the tensor's own dtype, unless it is NULL. */
@@ -126,7 +143,7 @@ static const DLTensor *open_capsule(PyObject *capsule) {
 
 static bool read_capsule(rf_call *call, const char *name, PyObject *object, bool writable,
                          rf_strided *array) {
-  PyObject *exported = PyObject_CallMethod(arrays_module, "export", "sOi", name, object, writable);
+  PyObject *exported = call_arrays("export", Py_BuildValue("(sOi)", name, object, writable));
   PyObject *capsule = NULL;
   const char *dtype_name = NULL;
   if (!hold(call, exported) || !PyArg_ParseTuple(exported, "Os", &capsule, &dtype_name))
@@ -142,19 +159,24 @@ static bool read_capsule(rf_call *call, const char *name, PyObject *object, bool
   return false;
 }
 
+bool rf_peek(PyObject *object, rf_strided *array) {
+  const DLPackExchangeAPI *table = exchange_table(object);
+  DLTensor tensor;
+  if (!table) return false;
+  if (table->dltensor_from_py_object_no_sync(object, &tensor) == 0)
+    return describe(&tensor, NULL, array);
+  PyErr_Clear();
+  return false;
+}
+
 static bool read_array(rf_call *call, const char *name, PyObject *object, bool writable,
                        rf_strided *array) {
   if (object == Py_None) {
     *array = (rf_strided){0};
     return true;
   }
-  const DLPackExchangeAPI *table = exchange_table(object);
-  DLTensor tensor;
-  if (table && table->dltensor_from_py_object_no_sync(object, &tensor) == 0 &&
-      describe(&tensor, NULL, array))
-    return true;
-  PyErr_Clear(); /* Where the table fails, the slower way explains why. */
-  return read_capsule(call, name, object, writable, array);
+  /* Where the table fails, the slower way explains why. */
+  return rf_peek(object, array) || read_capsule(call, name, object, writable, array);
 }
 
 bool rf_read_input(rf_call *call, const char *name, PyObject *object, rf_strided *array) {
@@ -166,7 +188,7 @@ bool rf_read_output(rf_call *call, const char *name, PyObject *object, rf_stride
 }
 
 bool rf_read_copy(rf_call *call, const char *name, PyObject *object, rf_strided *array) {
-  PyObject *copy = PyObject_CallMethod(arrays_module, "contiguous_copy", "sO", name, object);
+  PyObject *copy = call_arrays("contiguous_copy", Py_BuildValue("(sO)", name, object));
   return hold(call, copy) && rf_read_input(call, name, copy, array);
 }
 
@@ -220,7 +242,7 @@ bool rf_to_tensor(const char *name, const rf_strided *array, rafter_tensor *tens
 static bool find_stream(rf_call *call) {
   const DLPackExchangeAPI *table = exchange_table(call->anchor);
   if (table) return table->current_work_stream(kDLCUDA, call->device.index, &call->stream) == 0;
-  PyObject *handle = PyObject_CallMethod(arrays_module, "current_stream", "i", call->device.index);
+  PyObject *handle = call_arrays("current_stream", Py_BuildValue("(i)", call->device.index));
   if (!hold(call, handle)) return false;
   call->stream = PyLong_AsVoidPtr(handle);
   return !PyErr_Occurred();
@@ -261,8 +283,8 @@ bool rf_call_workspace(rf_call *call, size_t size, void **workspace) {
     return true;
   }
   /* Also after a failure, so that the caller gets the framework's own out-of-memory error. */
-  PyObject *bytes = PyObject_CallMethod(arrays_module, "empty", "O(L)s", call->anchor,
-                                        (long long)length, "uint8");
+  PyObject *bytes =
+      call_arrays("empty", Py_BuildValue("(O(L)s)", call->anchor, (long long)length, "uint8"));
   rf_strided array;
   if (!hold(call, bytes) || !rf_read_output(call, "workspace", bytes, &array)) return false;
   *workspace = array.data;

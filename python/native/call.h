@@ -36,6 +36,9 @@ typedef bool (*rf_reader)(rf_call *call, const char *name, PyObject *object, rf_
 bool rf_read_input(rf_call *call, const char *name, PyObject *object, rf_strided *array);
 bool rf_read_output(rf_call *call, const char *name, PyObject *object, rf_strided *array);
 
+/* Reads an array through DLPack's table of C functions. False, with no exception, if it cannot. */
+bool rf_peek(PyObject *object, rf_strided *array);
+
 /* Reads a contiguous copy of `object`. */
 bool rf_read_copy(rf_call *call, const char *name, PyObject *object, rf_strided *array);
 

@@ -13,7 +13,12 @@ PyObject *rf_py_quantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_dequantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_convert_scales(PyObject *module, PyObject *arguments);
 PyObject *rf_py_is_observed(PyObject *module, PyObject *arguments);
+PyObject *rf_py_empty(PyObject *module, PyObject *arguments);
+PyObject *rf_py_shortcut(PyObject *module, PyObject *arguments);
 PyObject *rf_py_open_checkpoint(PyObject *module, PyObject *arguments);
+
+/* Dicts from the Python names of router scores and of activations to their enumerators. */
+extern PyObject *rf_py_scores, *rf_py_activations;
 
 /* Evaluates a call into the library without the GIL, and raises if it fails. */
 #define RF_RUN(succeeded, status_expression)                                                       \

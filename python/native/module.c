@@ -12,12 +12,25 @@ static PyMethodDef functions[] = {
     {"dequantize", rf_py_dequantize, METH_VARARGS, NULL},
     {"convert_scales", rf_py_convert_scales, METH_VARARGS, NULL},
     {"is_observed", rf_py_is_observed, METH_VARARGS, NULL},
+    {"empty", rf_py_empty, METH_VARARGS, NULL},
+    {"shortcut", rf_py_shortcut, METH_VARARGS, NULL},
     {"open_checkpoint", rf_py_open_checkpoint, METH_VARARGS, NULL},
     {0},
 };
 
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rafter._native",
                                         .m_size = -1, .m_methods = functions};
+
+PyObject *rf_py_scores, *rf_py_activations;
+
+static bool add_names(PyObject *module) {
+  rf_py_scores =
+      Py_BuildValue("{sisi}", "softmax", RAFTER_SCORE_SOFTMAX, "sigmoid", RAFTER_SCORE_SIGMOID);
+  rf_py_activations = Py_BuildValue("{sisisisi}", "swiglu", RAFTER_SWIGLU, "geglu", RAFTER_GEGLU,
+                                    "clamped_swiglu", RAFTER_CLAMPED_SWIGLU, "relu2", RAFTER_RELU2);
+  return PyModule_AddObjectRef(module, "SCORES", rf_py_scores) == 0 &&
+         PyModule_AddObjectRef(module, "ACTIVATIONS", rf_py_activations) == 0;
+}
 
 static bool add_constants(PyObject *module) {
   const struct {
@@ -36,12 +49,6 @@ static bool add_constants(PyObject *module) {
       {"ATTENTION_WINDOW_RIGHT", RAFTER_ATTENTION_WINDOW_RIGHT},
       {"ATTENTION_SCALE", RAFTER_ATTENTION_SCALE},
       {"ATTENTION_TOP_LEFT", RAFTER_ATTENTION_TOP_LEFT},
-      {"SCORE_SOFTMAX", RAFTER_SCORE_SOFTMAX},
-      {"SCORE_SIGMOID", RAFTER_SCORE_SIGMOID},
-      {"SWIGLU", RAFTER_SWIGLU},
-      {"GEGLU", RAFTER_GEGLU},
-      {"CLAMPED_SWIGLU", RAFTER_CLAMPED_SWIGLU},
-      {"RELU2", RAFTER_RELU2},
       {"MOE_WEIGHT_ON_INPUT", RAFTER_MOE_WEIGHT_ON_INPUT},
   };
   for (size_t i = 0; i < sizeof constants / sizeof constants[0]; i++)
@@ -51,6 +58,6 @@ static bool add_constants(PyObject *module) {
 
 PyMODINIT_FUNC PyInit__native(void) { /* NOLINT(bugprone-reserved-identifier): Python's name. */
   PyObject *module = rf_calls_init() ? PyModule_Create(&definition) : NULL;
-  if (module && !add_constants(module)) Py_CLEAR(module);
+  if (module && !(add_constants(module) && add_names(module))) Py_CLEAR(module);
   return module;
 }

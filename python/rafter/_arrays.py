@@ -10,6 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from rafter import _native
+
 Array: TypeAlias = Any
 DType: TypeAlias = Any  # A framework's dtype, or its name.
 
@@ -71,9 +73,9 @@ def empty(like: Array, shape: Sequence[int], dtype: DType | None = None) -> Arra
     if not is_torch(like):
         dtype = like.dtype if dtype is None else dtype_in("numpy", dtype)
         return sys.modules["numpy"].empty(shape, dtype)
-    if dtype is None:
-        return like.new_empty(shape)
-    return like.new_empty(shape, dtype=dtype_in("torch", dtype))
+    dtype = like.dtype if dtype is None else dtype_in("torch", dtype)
+    tensor = _native.empty(like, shape, dtype)
+    return like.new_empty(shape, dtype=dtype) if tensor is None else tensor
 
 
 def output(

@@ -1,4 +1,4 @@
-"""Chooses between a call's two paths: straight to the library, or through torch.ops.rafter.
+"""Chooses a call's path: through torch.ops.rafter, the extension's shortcut, or its function.
 
 PyTorch's dispatcher costs more than all the rest of a call, so it is used only where PyTorch has
 to see the operator: to record a gradient, or to trace it.
@@ -9,31 +9,29 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from rafter import _native
 from rafter._native import is_observed
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Composite:
-    """An argument whose tensors are in the tuple `_operand`."""
-
-    __slots__ = ("_operand",)
-    _operand: tuple[Any, ...]
-
-
 def dispatched(function: _Function) -> _Function:
     """Sends the calls that PyTorch must see to the function of the same name in rafter.ops."""
-    name = function.__name__
+    name, code = function.__name__, function.__code__
+    positional_names = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(positional_names[::-1], (function.__defaults__ or ())[::-1], strict=False))
+    shortcut = _native.shortcut(name, positional_names, defaults | (function.__kwdefaults__ or {}))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
-        if torch is None or not (
-            torch.compiler.is_dynamo_compiling() or is_observed(args, kwargs, Composite)
-        ):
-            return function(*args, **kwargs)
-        from rafter import ops
+        if torch is not None:
+            if torch.compiler.is_dynamo_compiling() or is_observed(args, kwargs):
+                from rafter import ops
 
-        return getattr(ops, name)(*args, **kwargs)
+                return getattr(ops, name)(*args, **kwargs)
+            if shortcut is not None and (result := shortcut(args, kwargs)) is not None:
+                return result
+        return function(*args, **kwargs)
 
     return cast(_Function, call)

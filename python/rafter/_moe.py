@@ -17,13 +17,6 @@ Score: TypeAlias = Literal["softmax", "sigmoid"]
 Activation: TypeAlias = Literal["swiglu", "geglu", "clamped_swiglu", "relu2"]
 Weight: TypeAlias = "Array | QuantizedTensor"
 
-_SCORES = {"softmax": _native.SCORE_SOFTMAX, "sigmoid": _native.SCORE_SIGMOID}
-_ACTIVATIONS = {
-    "swiglu": _native.SWIGLU,
-    "geglu": _native.GEGLU,
-    "clamped_swiglu": _native.CLAMPED_SWIGLU,
-    "relu2": _native.RELU2,
-}
 _SMALLEST_FLOAT32 = 2.0**-149
 
 
@@ -47,7 +40,7 @@ def _routing(
         raise ValueError(f"top_k is {top_k}; it must be at least 1")
     if abs(routed_scale) < _SMALLEST_FLOAT32:  # The C API would read 0 as its default, 1.
         raise ValueError(f"routed_scale is {routed_scale}; it must not be 0")
-    kind = _enumerator("score", score, _SCORES)
+    kind = _enumerator("score", score, _native.SCORES)
     return selection_bias, expert_scales, top_k, kind, renormalize, groups, top_groups, routed_scale
 
 
@@ -82,7 +75,7 @@ def _weights(
     interleaved: bool,
 ) -> Weights:
     operands = operand_of(prefix + "gate_up", gate_up), operand_of(prefix + "down", down)
-    kind = _enumerator("activation", activation, _ACTIVATIONS)
+    kind = _enumerator("activation", activation, _native.ACTIVATIONS)
     return (*operands, gate_up_bias, down_bias, kind, interleaved)
 
 

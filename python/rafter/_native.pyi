@@ -1,5 +1,6 @@
 """The C extension."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 # (codes, scales, global_scale, format, scale_layout)
@@ -26,13 +27,9 @@ ATTENTION_WINDOW_LEFT: int
 ATTENTION_WINDOW_RIGHT: int
 ATTENTION_SCALE: int
 ATTENTION_TOP_LEFT: int
-SCORE_SOFTMAX: int
-SCORE_SIGMOID: int
-SWIGLU: int
-GEGLU: int
-CLAMPED_SWIGLU: int
-RELU2: int
 MOE_WEIGHT_ON_INPUT: int
+SCORES: dict[str, int]
+ACTIVATIONS: dict[str, int]
 
 def gemm(
     x: Any, w: Any, out: Any, scale: Any, bias: Any, group_ends: Any, backend: str | None, /
@@ -70,8 +67,16 @@ def quantize(
 def dequantize(x: Quantized, out: Any, backend: str | None, /) -> None: ...
 def convert_scales(x: Quantized, out: Quantized, backend: str | None, /) -> None: ...
 
-# Whether PyTorch must see a call with these arguments. It looks inside instances of `composite`.
-def is_observed(args: tuple[Any, ...], kwargs: dict[str, Any], composite: type, /) -> bool: ...
+# Whether PyTorch must see a call with these arguments.
+def is_observed(args: tuple[Any, ...], kwargs: dict[str, Any], /) -> bool: ...
+
+# A new contiguous PyTorch tensor on the device of `like`, or None if that takes torch.empty.
+def empty(like: Any, shape: Sequence[int], dtype: Any, /) -> Any: ...
+
+# For an operator that has one, what takes (args, kwargs) and gives its result, or None to decline.
+def shortcut(
+    name: str, positional_names: tuple[str, ...], defaults: dict[str, Any], /
+) -> Callable[[tuple[Any, ...], dict[str, Any]], Any] | None: ...
 
 # The owner of the mapping, and each tensor's name, format (0 if plain) and parts.
 def open_checkpoint(

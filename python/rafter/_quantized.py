@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from rafter import _arrays, _native
 from rafter._arrays import Array, DType
-from rafter._dispatch import Composite, dispatched
+from rafter._dispatch import dispatched
 
 Format: TypeAlias = Literal["nvfp4", "mxfp4", "fp8"]
 ScaleLayout: TypeAlias = Literal["row_major", "tiled"]
@@ -146,7 +146,7 @@ def _fp8_scales(shape: tuple[int, ...], scales: Any, global_scale: Any) -> tuple
     return None, scales
 
 
-class QuantizedTensor(Composite):
+class QuantizedTensor:
     """A tensor [..., N, K] whose values are code * block scale * global scale.
 
     It shares the arrays that it is given.
@@ -163,7 +163,7 @@ class QuantizedTensor(Composite):
             to pass to `quantize`. No operator applies it.
     """
 
-    __slots__ = ("_format", "_input_scale", "_scale_layout", "_shape")
+    __slots__ = ("_format", "_input_scale", "_operand", "_scale_layout", "_shape")
 
     def __init__(
         self,

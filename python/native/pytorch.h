@@ -1,0 +1,34 @@
+/* What the extension asks of PyTorch itself, beyond DLPack, to keep an eager call short. */
+#ifndef RAFTER_PYTHON_PYTORCH_H
+#define RAFTER_PYTHON_PYTORCH_H
+
+#include "call.h"
+
+/* These live as long as the process, and the GIL guards them. */
+typedef struct rf_pytorch {
+  PyObject *tensor, *parameter, *quantized; /* Types; the last is QuantizedTensor. */
+  PyObject *float32, *bfloat16, *int64, *uint8, *e4m3, *e8m0;
+  PyObject *assemble; /* Makes a QuantizedTensor. */
+  PyObject *plain_dispatch, *forward_ad;
+  PyObject *is_grad_enabled, *count_dispatch_modes, *are_transforms_active;
+  PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu; /* NULL if this PyTorch lacks them. */
+  struct {
+    PyObject *requires_grad, *is_meta, *dtype, *operand, *dispatch, *dual_level, *row_major;
+  } names;
+} rf_pytorch;
+
+extern rf_pytorch rf_torch;
+
+/* Fills rf_torch, the first time. The program must have imported PyTorch. */
+bool rf_find_pytorch(void);
+
+/* Reads a Tensor or a Parameter with memory of its own. False, with no exception, for all else. */
+bool rf_read_plain_tensor(PyObject *object, rf_strided *array);
+
+PyObject *rf_tuple_of(const int64_t *values, int count);
+
+/* A new contiguous tensor with the shape and device of `layout`, at half the cost of torch.empty.
+ * NULL with no exception means that torch.empty is needed after all. */
+PyObject *rf_new_tensor(const rf_strided *layout, PyObject *dtype);
+
+#endif
