@@ -49,6 +49,11 @@ static const cli_command commands[] = {
                      "  rafter bench moe --preset decode --expert-format dense,fp8,nvfp4 --steps\n"
                      "  rafter bench moe --tokens 9 --experts 8 --top-k 2 --hidden 512 "
                      "--intermediate 256\n"},
+    [RF_OP_ATTENTION_BACKWARD] =
+        {.name = "bench attention-backward",
+         .about = "Times attention's backward pass, and checks its gradients.",
+         .examples = "  rafter bench attention-backward --deterministic 0,1\n"
+                     "  rafter bench attention-backward --heads 32 --head-dim 128 --q-len 4096\n"},
 };
 
 static cli_command describe_command(const rf_benchmark *benchmark) {
@@ -243,7 +248,8 @@ static bool names_published_preset(const rf_benchmark *benchmark, int count, cha
 
 cli_exit cli_bench(int count, char **arguments) {
   static const rf_benchmark *const benchmarks[] = {&rf_gemm_benchmark, &rf_attention_benchmark,
-                                                   &rf_moe_benchmark};
+                                                   &rf_moe_benchmark,
+                                                   &rf_attention_backward_benchmark};
   if (count == 0) {
     cli_exit worst = CLI_SUCCESS;
     for (int i = 0; i < RF_COUNT(benchmarks); i++) {
@@ -261,11 +267,11 @@ cli_exit cli_bench(int count, char **arguments) {
   if (arguments[0][0] == '-' && cli_names_export(count, arguments))
     return cli_bench_export(count, arguments);
   if (!cli_wants_help(count, arguments))
-    return cli_fail(RF_INVALID(
-        "bench is followed by \"%.80s\"; it must be gemm, attention or moe, and then the options",
-        arguments[0]));
+    return cli_fail(RF_INVALID("bench is followed by \"%.80s\"; it must be gemm, attention or moe, "
+                               "or either of the last two with -backward, and then the options",
+                               arguments[0]));
   printf(
-      "Usage: rafter bench [gemm|attention|moe] [OPTIONS]\n\n"
+      "Usage: rafter bench [gemm|attention|moe|attention-backward|moe-backward] [OPTIONS]\n\n"
       "Times an operator, or all on their default presets. `rafter bench gemm --help` and\n"
       "the like list the options. `rafter bench --ncu FILE` only reads Nsight Compute's export.\n\n"
       "Example:\n  rafter bench gemm --preset contest --format markdown\n");

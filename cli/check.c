@@ -5,7 +5,9 @@
 #include "lab/check/run.h"
 
 static const rf_field check_options[] = {
-    {"operator", "NAMES", "quantize, gemm, attention or moe; the option's name may be left out",
+    {"operator", "NAMES",
+     "quantize, gemm, attention, moe, or either of the last two with -backward; the option's name "
+     "may be left out",
      false},
     {"backend", "NAMES", "cpu, sm80 or sm90 ($RAFTER_BACKEND, or all that can run)", false},
     {"case", "PATTERNS", "only the cases whose names match, with * and ?", false},
@@ -34,7 +36,9 @@ static rafter_status read_operator(const char *name, uint32_t *mask) {
       *mask |= 1U << rf_kernels[i].op;
       return RAFTER_OK;
     }
-  return RF_INVALID("--operator is \"%.80s\"; it must be quantize, gemm, attention or moe", name);
+  return RF_INVALID("--operator is \"%.80s\"; it must be quantize, gemm, attention or moe, or "
+                    "either of the last two with -backward",
+                    name);
 }
 
 static rafter_status read_backend(const char *name, uint32_t *mask) {

@@ -3,6 +3,7 @@
 #define RAFTER_RAFTER_H
 
 #include "rafter/attention.h"
+#include "rafter/attention_backward.h"
 #include "rafter/checkpoint.h"
 #include "rafter/core.h"
 #include "rafter/gemm.h"

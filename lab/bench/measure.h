@@ -14,7 +14,7 @@
 
 RF_BEGIN_C
 
-enum { RF_MAX_CANDIDATES = 128, RF_MAX_PEERS = 2 };
+enum { RF_MAX_CANDIDATES = 128, RF_MAX_PEERS = 2, RF_MAX_OUTPUTS = 10 };
 
 /* What a whole run of measurements shares. */
 typedef struct rf_bench {
@@ -42,7 +42,7 @@ typedef struct rf_candidate {
 /* An operator's case, ready to run. The call's variant is a candidate's index. */
 typedef struct rf_subject {
   rf_call call;
-  rafter_tensor outputs[2]; /* The first set's. They are poisoned before each check. */
+  rafter_tensor outputs[RF_MAX_OUTPUTS]; /* The first set's. They are poisoned before each check. */
   rafter_status (*compare)(const rf_rig *rig, const void *state, rf_comparison *comparison);
   rf_call peers[RF_MAX_PEERS]; /* One without a launch is absent. */
 } rf_subject;

@@ -28,6 +28,14 @@
 #define PREFILL_FP8 LONG_PREFILL("prefill-fp8", "fp8")
 #define DECODE_FP8 LARGE_DECODE("decode-fp8", "fp8")
 
+#define BACKWARD_HEADER "group,batch,heads,kv_heads,q_len,kv_len,head_dim,causal\n"
+#define BACKWARD_PAIR(sizes) "backward," sizes ",0\nbackward," sizes ",1\n"
+#define BACKWARD                                                                                   \
+  BACKWARD_PAIR("4,16,16,4096,4096,128")                                                           \
+  BACKWARD_PAIR("2,32,8,8192,8192,128")                                                            \
+  BACKWARD_PAIR("4,32,32,4096,4096,64")                                                            \
+  BACKWARD_PAIR("4,8,8,4096,4096,256")
+
 static bool is_decode(const json_t *record) { return rf_preset_size(record, "q_len") == 1; }
 
 static void vary_sizes(json_t *record, rf_random *random) {
@@ -36,17 +44,38 @@ static void vary_sizes(json_t *record, rf_random *random) {
   if (!is_decode(record)) rf_set_preset_size(record, "q_len", rf_preset_size(record, "kv_len"));
 }
 
+enum { OPTIONS = 7, PAGES_TURN = 4 };
+
 static void vary_option(json_t *record, int turn) {
-  switch (turn % 7) {
+  switch (turn % OPTIONS) {
   case 0: rf_set_preset_size(record, "window", rf_preset_size(record, "kv_len") / 2); break;
   case 1: rf_set_text(record, "ragged", "1"); break;
   case 2: rf_set_text(record, "sinks", "1"); break;
   case 3: rf_set_text(record, "softcap", "50"); break;
-  case 4: rf_set_preset_size(record, "page_size", is_decode(record) ? 64 : 16); break;
+  case PAGES_TURN: rf_set_preset_size(record, "page_size", is_decode(record) ? 64 : 16); break;
   case 5: rf_set_text(record, "dtype", "fp16"); break;
   default: rf_set_text(record, "packed", "1");
   }
 }
+
+static void vary_backward_option(json_t *record, int turn) {
+  if (turn % OPTIONS == PAGES_TURN)
+    rf_set_text(record, "deterministic", "1");
+  else
+    vary_option(record, turn);
+}
+
+const rf_preset rf_attention_backward_presets[] = {
+    {.name = "speed",
+     .summary = "four BF16 shapes, each full and causal",
+     .csv = BACKWARD_HEADER BACKWARD},
+    {.name = "neighbours",
+     .summary = "each case of speed, then seeded sizes near it, then one more option",
+     .csv = BACKWARD_HEADER BACKWARD,
+     .vary_sizes = vary_sizes,
+     .vary_option = vary_backward_option},
+    {0},
+};
 
 const rf_preset rf_attention_presets[] = {
     {.name = "speed", .summary = "prefill and decode", .csv = HEADER PREFILL DECODE},

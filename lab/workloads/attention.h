@@ -60,6 +60,13 @@ rafter_status rf_attention_make(const rf_rig *rig, const rf_attention_spec *spec
 /* Gives the call a poisoned workspace of the size that the library asks for. */
 rafter_status rf_attention_add_workspace(const rf_rig *rig, rafter_attention_args *args);
 
+/* The call's problem, with its lengths, pages, sinks and descales copied to the host. */
+rafter_status rf_attention_read_on_host(const rf_rig *rig, const rafter_attention_args *args,
+                                        rf_attention_problem *problem);
+
+/* A view of one sequence's tokens, in a dense or a packed tensor. */
+rafter_tensor rf_slice_sequence(const rafter_tensor *tensor, int sequence, int start, int length);
+
 /* The reference's results for a call, with their bounds: all rows of a small one, and a sample of
  * a large one. It lies in the rig's host memory, and serves any plan. */
 typedef struct rf_attention_expected rf_attention_expected;

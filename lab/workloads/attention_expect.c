@@ -49,8 +49,8 @@ static rafter_status move_to_host(const rf_rig *rig, const rafter_tensor *tensor
   return RAFTER_OK;
 }
 
-static rafter_status read_problem(const rf_rig *rig, const rafter_attention_args *args,
-                                  rf_attention_problem *problem) {
+rafter_status rf_attention_read_on_host(const rf_rig *rig, const rafter_attention_args *args,
+                                        rf_attention_problem *problem) {
   RF_TRY(rf_attention_read_args(rig->context, args, true, problem));
   RF_TRY(move_to_host(rig, &args->cu_seqlens_q, &problem->cu_seqlens_q));
   RF_TRY(move_to_host(rig, &args->cu_seqlens_k, &problem->cu_seqlens_k));
@@ -62,8 +62,7 @@ static rafter_status read_problem(const rf_rig *rig, const rafter_attention_args
   return move_to_host(rig, &args->v_descale, &problem->v_descale.values);
 }
 
-static rafter_tensor slice_sequence(const rafter_tensor *tensor, int sequence, int start,
-                                    int length) {
+rafter_tensor rf_slice_sequence(const rafter_tensor *tensor, int sequence, int start, int length) {
   const rafter_tensor tokens = rf_slice(tensor, tensor->rank - 3, start, length);
   return tensor->rank == 4 ? rf_slice(&tokens, 0, sequence, 1) : tokens;
 }
@@ -87,7 +86,7 @@ static rafter_status fetch_keys(const rf_rig *rig, const rf_attention_problem *p
     RF_TRY(rf_fetch_indices(rig->host, &head, 0, pages, count, &copy));
   } else {
     const rafter_tensor own =
-        slice_sequence(&head, group->sequence, sequence.k_start, sequence.k_len);
+        rf_slice_sequence(&head, group->sequence, sequence.k_start, sequence.k_len);
     RF_TRY(rf_fetch(rig->host, &own, &copy));
   }
   const int64_t count = sequence.k_len * dim;
@@ -130,7 +129,7 @@ static rafter_status fetch_group(const rf_rig *rig, const rafter_attention_args 
   part->k_descale = descale_of(&whole->k_descale, group);
   part->v_descale = descale_of(&whole->v_descale, group);
 
-  rafter_tensor q = slice_sequence(&args->q, group->sequence, sequence.q_start, sequence.q_len);
+  rafter_tensor q = rf_slice_sequence(&args->q, group->sequence, sequence.q_start, sequence.q_len);
   q = rf_slice(&q, q.rank - 2, first_head, heads);
   rafter_tensor copy;
   RF_TRY(rf_fetch(rig->host, &q, &copy));
@@ -217,7 +216,7 @@ rafter_status rf_attention_expect(const rf_rig *rig, const rafter_attention_args
   RF_TRY(rf_arena_take(rig->host, "expected", sizeof *made, &made));
   *made = (rf_attention_expected){0};
   *expected = made;
-  RF_TRY(read_problem(rig, args, &made->problem));
+  RF_TRY(rf_attention_read_on_host(rig, args, &made->problem));
   const size_t out_bytes = (size_t)rf_span_bytes(&args->out);
   if (out_bytes <= MOST_MIRRORED_BYTES) {
     RF_TRY(rf_arena_take(rig->host, "out", out_bytes, &made->out_mirror));

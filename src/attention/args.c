@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stddef.h>
 
-#include "attention/problem.h"
+#include "attention/args.h"
 #include "core/kernels.h"
-#include "core/tensor.h"
+#include "core/operands.h"
 
 #define FIRST_RELEASE_SIZE (offsetof(rafter_attention_args, reserved) + sizeof(int32_t))
 #define OPERAND_DTYPES (RF_HALF_DTYPES | RF_DTYPE(RAFTER_F8_E4M3))
@@ -16,7 +16,6 @@ enum {
   /* Far enough below RF_NO_WINDOW that a ragged tile's overhang cannot overflow either. */
   LARGEST_COUNT = 1000000000,
   MOST_HEADS = 65535,
-  GPU_ROW_ALIGNMENT = 16,
 };
 
 /* Where the dimensions of q, k, v and out are, counted from the last. */
@@ -48,13 +47,13 @@ static rafter_status check_operand(const char *name, const rafter_tensor *tensor
                       rf_shape_text(tensor).text);
 
   const bool on_gpu = tensor->device.type == RAFTER_DEVICE_CUDA;
-  const int multiple = on_gpu && tensor->dtype == RAFTER_F8_E4M3 ? GPU_ROW_ALIGNMENT : 8;
+  const int multiple = on_gpu && tensor->dtype == RAFTER_F8_E4M3 ? RF_GPU_ROW_ALIGNMENT : 8;
   const int64_t dim = rf_size(tensor, DIM);
   if (dim == 0 || dim % multiple || dim > RF_MAX_HEAD_DIM)
     return RF_UNSUPPORTED(
         "%s has head dim %" PRId64 "; in %s it must be a multiple of %d, from %d to %d", name, dim,
         rafter_dtype_name(tensor->dtype), multiple, multiple, RF_MAX_HEAD_DIM);
-  return rf_check_rows(name, tensor, on_gpu ? GPU_ROW_ALIGNMENT : 1);
+  return rf_check_rows(name, tensor, on_gpu ? RF_GPU_ROW_ALIGNMENT : 1);
 }
 
 static rafter_status check_shape_but_dim(const char *name, const rafter_tensor *tensor,
@@ -64,9 +63,17 @@ static rafter_status check_shape_but_dim(const char *name, const rafter_tensor *
   return rf_check_shape(name, tensor, wanted.rank, wanted.shape);
 }
 
-static rf_head_tensor head_tensor(const rafter_tensor *tensor) {
+rf_head_tensor rf_head_tensor_of(const rafter_tensor *tensor) {
   return (rf_head_tensor){tensor->data, (rafter_dtype)tensor->dtype, rf_stride(tensor, BATCH),
                           rf_stride(tensor, TOKENS), rf_stride(tensor, HEADS)};
+}
+
+rf_head_tensor rf_row_values_of(const rafter_tensor *tensor) {
+  return (rf_head_tensor){.data = tensor->data,
+                          .dtype = RAFTER_F32,
+                          .batch_stride = rf_stride(tensor, 3),
+                          .head_stride = rf_stride(tensor, 2),
+                          .token_stride = rf_stride(tensor, 1)};
 }
 
 static rafter_status read_operands(const rafter_attention_args *args,
@@ -97,10 +104,10 @@ static rafter_status read_operands(const rafter_attention_args *args,
   problem->v_dim = (int)rf_size(v, DIM);
   problem->q_capacity = (int)rf_size(q, TOKENS);
   problem->k_capacity = (int)rf_size(k, TOKENS);
-  problem->q = head_tensor(q);
-  problem->k = head_tensor(k);
-  problem->v = head_tensor(v);
-  problem->out = head_tensor(&args->out);
+  problem->q = rf_head_tensor_of(q);
+  problem->k = rf_head_tensor_of(k);
+  problem->v = rf_head_tensor_of(v);
+  problem->out = rf_head_tensor_of(&args->out);
   return RAFTER_OK;
 }
 
@@ -170,11 +177,7 @@ static rafter_status read_lse(const rafter_attention_args *args, rf_attention_pr
   const int rank = args->q.rank - 1;
   RF_TRY(rf_check_tensor("lse", lse, RF_DTYPE(RAFTER_F32), 0, RAFTER_MAX_RANK));
   RF_TRY(rf_check_shape("lse", lse, rank, dense_shape + 3 - rank));
-  problem->lse = (rf_head_tensor){.data = lse->data,
-                                  .dtype = RAFTER_F32,
-                                  .batch_stride = rf_stride(lse, 3),
-                                  .head_stride = rf_stride(lse, 2),
-                                  .token_stride = rf_stride(lse, 1)};
+  problem->lse = rf_row_values_of(lse);
   return RAFTER_OK;
 }
 
@@ -269,50 +272,25 @@ static rafter_status read_planning(const rafter_context *context, const rafter_a
   return RAFTER_OK;
 }
 
-/* Devices and, with `need_data`, pointers and overlaps. */
 static rafter_status check_memory(const rafter_attention_args *args, bool need_data) {
-  enum { OUTPUT, INPUT, DESCALE };
-  const struct {
-    const char *name;
-    const rafter_tensor *tensor;
-    int role;
-  } all[] = {
-      {"out", &args->out, OUTPUT},
-      {"lse", &args->lse, OUTPUT},
-      {"q", &args->q, INPUT},
-      {"k", &args->k, INPUT},
-      {"v", &args->v, INPUT},
-      {"sinks", &args->sinks, INPUT},
-      {"cu_seqlens_q", &args->cu_seqlens_q, INPUT},
-      {"cu_seqlens_k", &args->cu_seqlens_k, INPUT},
-      {"kv_lens", &args->kv_lens, INPUT},
-      {"page_table", &args->page_table, INPUT},
-      {"q_descale", &args->q_descale, DESCALE},
-      {"k_descale", &args->k_descale, DESCALE},
-      {"v_descale", &args->v_descale, DESCALE},
+  const rf_operand all[] = {
+      {"out", &args->out, RF_OUTPUT},
+      {"lse", &args->lse, RF_OUTPUT},
+      {"q", &args->q, RF_INPUT},
+      {"k", &args->k, RF_INPUT},
+      {"v", &args->v, RF_INPUT},
+      {"sinks", &args->sinks, RF_INPUT},
+      {"cu_seqlens_q", &args->cu_seqlens_q, RF_INPUT},
+      {"cu_seqlens_k", &args->cu_seqlens_k, RF_INPUT},
+      {"kv_lens", &args->kv_lens, RF_INPUT},
+      {"page_table", &args->page_table, RF_INPUT},
+      {"q_descale", &args->q_descale, RF_INPUT_ON_ANY_DEVICE},
+      {"k_descale", &args->k_descale, RF_INPUT_ON_ANY_DEVICE},
+      {"v_descale", &args->v_descale, RF_INPUT_ON_ANY_DEVICE},
   };
-  const int64_t workspace_size =
-      args->workspace_size < INT32_MAX ? (int64_t)args->workspace_size : INT32_MAX;
-  const rafter_tensor workspace = {.data = args->workspace,
-                                   .dtype = RAFTER_U8,
-                                   .rank = 1,
-                                   .device = args->q.device,
-                                   .shape = {workspace_size},
-                                   .strides = {1}};
-  for (int i = 0; i < RF_COUNT(all); i++) {
-    const char *name = all[i].name;
-    const rafter_tensor *tensor = all[i].tensor;
-    if (!rf_present(tensor)) continue;
-    if (all[i].role != DESCALE) RF_TRY(rf_check_device(name, tensor, args->q.device));
-    if (all[i].role == OUTPUT) RF_TRY(rf_check_writable(name, tensor));
-    if (!need_data) continue;
-    RF_TRY(rf_check_data(name, tensor));
-    for (int j = 0; j < i && all[j].role == OUTPUT; j++)
-      if (rf_present(all[j].tensor))
-        RF_TRY(rf_check_disjoint(all[j].name, all[j].tensor, name, tensor));
-    if (workspace.data) RF_TRY(rf_check_disjoint("workspace", &workspace, name, tensor));
-  }
-  return RAFTER_OK;
+  const rafter_tensor workspace =
+      rf_workspace_tensor(args->workspace, args->workspace_size, args->q.device);
+  return rf_check_operands(all, RF_COUNT(all), &workspace, need_data);
 }
 
 /* Planners tell an option by its pointer, so they must see one even if the caller has none yet. */
@@ -325,11 +303,16 @@ static void stand_in_for_missing_data(rafter_attention_args *args) {
     if (rf_present(options[i]) && !options[i]->data) options[i]->data = &never_accessed;
 }
 
+rafter_status rf_attention_copy_args(const char *name, const rafter_attention_args *args,
+                                     rafter_attention_args *copy) {
+  return rf_read_struct(name, args, FIRST_RELEASE_SIZE, copy, sizeof *copy);
+}
+
 rafter_status rf_attention_read_args(const rafter_context *context,
                                      const rafter_attention_args *args, bool need_data,
                                      rf_attention_problem *problem) {
   rafter_attention_args call;
-  RF_TRY(rf_read_struct("args", args, FIRST_RELEASE_SIZE, &call, sizeof call));
+  RF_TRY(rf_attention_copy_args("args", args, &call));
   if (call.reserved) return RF_INVALID("reserved is %d; it must be 0", call.reserved);
   if (!need_data) stand_in_for_missing_data(&call);
   *problem = (rf_attention_problem){0};

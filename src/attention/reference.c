@@ -3,28 +3,7 @@
 #include <math.h>
 
 #include "attention/mask.h"
-#include "formats/codec.h"
-
-static void decode(const void *data, int64_t at, rafter_dtype dtype, int dim, double *row) {
-  for (int d = 0; d < dim; d++) row[d] = rf_load_double(data, at + d, dtype);
-}
-
-/* Naming the dtype takes the choice of it out of the loop, which is then several times faster. */
-static void load_row(const rf_head_tensor *tensor, int64_t at, int dim, double *row) {
-  switch (tensor->dtype) {
-  case RAFTER_F32: decode(tensor->data, at, RAFTER_F32, dim, row); break;
-  case RAFTER_F16: decode(tensor->data, at, RAFTER_F16, dim, row); break;
-  case RAFTER_BF16: decode(tensor->data, at, RAFTER_BF16, dim, row); break;
-  default: decode(tensor->data, at, RAFTER_F8_E4M3, dim, row); break;
-  }
-}
-
-static double dot(const double *a, const double *b, int dim) {
-  double sums[4] = {0};
-  for (int d = 0; d < dim; d += 4)
-    for (int lane = 0; lane < 4; lane++) sums[lane] += a[d + lane] * b[d + lane];
-  return sums[0] + sums[1] + sums[2] + sums[3];
-}
+#include "attention/rows.h"
 
 /* A softmax that takes one logit at a time, so that memory does not grow with the keys. */
 typedef struct running_softmax {
@@ -54,8 +33,7 @@ void rf_attention_reference_row(const rf_attention_problem *problem, int sequenc
                        rf_descale_at(&problem->k_descale, sequence_index, kv_head);
   double q[RF_MAX_HEAD_DIM] = {0};
   double key_or_value[RF_MAX_HEAD_DIM] = {0};
-  load_row(&problem->q, rf_row_offset(&problem->q, sequence_index, sequence.q_start + query, head),
-           problem->qk_dim, q);
+  rf_load_row(&problem->q, sequence_index, sequence.q_start + query, head, problem->qk_dim, 1, q);
 
   *row = (rf_attention_row){0};
   running_softmax softmax = {-DBL_MAX, 0};
@@ -64,11 +42,11 @@ void rf_attention_reference_row(const rf_attention_problem *problem, int sequenc
   const rf_key_range keys = rf_visible_keys(problem, &sequence, query);
   for (int key = keys.begin; key < keys.end; key++) {
     const rf_key_place place = rf_place_of_key(problem, sequence_index, &sequence, key);
-    load_row(k, rf_row_offset(k, place.outer, place.token, kv_head), problem->qk_dim, key_or_value);
-    double logit = scale * dot(q, key_or_value, problem->qk_dim);
+    rf_load_row(k, place.outer, place.token, kv_head, problem->qk_dim, 1, key_or_value);
+    double logit = scale * rf_dot_rows(q, key_or_value, problem->qk_dim);
     if (problem->softcap > 0) logit = problem->softcap * tanh(logit / problem->softcap);
     const double weight = add_logit(&softmax, logit, row->out, problem->v_dim);
-    load_row(v, rf_row_offset(v, place.outer, place.token, kv_head), problem->v_dim, key_or_value);
+    rf_load_row(v, place.outer, place.token, kv_head, problem->v_dim, 1, key_or_value);
     for (int d = 0; d < problem->v_dim; d++) row->out[d] += weight * key_or_value[d];
   }
   if (problem->sinks)
@@ -83,11 +61,8 @@ void rf_attention_reference_row(const rf_attention_problem *problem, int sequenc
 
 static void store_row(const rf_attention_problem *problem, int sequence_index, int token, int head,
                       const rf_attention_row *row) {
-  const rf_head_tensor *out = &problem->out;
   const rf_head_tensor *lse = &problem->lse;
-  const int64_t out_at = rf_row_offset(out, sequence_index, token, head);
-  for (int d = 0; d < problem->v_dim; d++)
-    rf_store_double(out->data, out_at + d, out->dtype, row->out[d]);
+  rf_store_row(&problem->out, sequence_index, token, head, problem->v_dim, row->out);
   if (lse->data)
     rf_store_double(lse->data, rf_row_offset(lse, sequence_index, token, head), lse->dtype,
                     row->lse);

@@ -2,22 +2,16 @@
 // over the keys that they see. It has one buffer for keys and one for values, and cp.async refills
 // each while the product with the other runs; a second block on the SM covers the softmax.
 #include "attention/sm80_prefill.h"
-#include "attention/softmax.cuh"
+#include "attention/sm80_tile.cuh"
 #include "device/launch.cuh"
-#include "device/mma.cuh"
 
 namespace rf {
 namespace {
 
-constexpr rf_sm80_prefill_tile kTiles[] = RF_SM80_PREFILL_TILES;
-constexpr int kThreads = RF_SM80_PREFILL_WARPS * kWarpSize;
+using namespace sm80_tile;
 
-// A tile in shared memory is a row of swizzled panels, each 64 columns wide.
-constexpr int kPanelColumns = 64;
-constexpr int kPanelRowBytes = 128;
-constexpr int kChunkColumns = 8; // What a thread copies at once.
-constexpr int kPanelChunks = kPanelColumns / kChunkColumns;
-constexpr int kRowsPerPass = kThreads / kPanelChunks;
+constexpr rf_sm80_prefill_tile kTiles[] = RF_SM80_PREFILL_TILES;
+static_assert(kThreads == RF_SM80_PREFILL_WARPS * kWarpSize, "the plan has these warps");
 
 // Weights may reach 2^4 before the output is rescaled.
 constexpr int kPeakSlack = 4;
@@ -33,19 +27,6 @@ struct Config {
   static constexpr int kWarpQueries = kQueries / RF_SM80_PREFILL_WARPS;
   static constexpr int kSlabs = kWarpQueries / 16; // Of 16 queries, the height of an mma.
   static_assert(kVDim <= kQkDim, "the output leaves through the queries' buffer");
-};
-
-template <int kRows, int kColumns>
-struct SharedTile {
-  static constexpr int kPanels = kColumns / kPanelColumns;
-  static constexpr int kBytes = kRows * kColumns * 2;
-  uint32_t address;
-
-  // Row `base_row + row`. The base is a multiple of 8, which the swizzle leaves alone, so that a
-  // constant base and panel become an instruction's immediate.
-  __device__ uint32_t at(int base_row, int row, int panel, int chunk) const {
-    return address + (panel * kRows + base_row) * kPanelRowBytes + swizzled_offset(row, chunk);
-  }
 };
 
 // What one block computes. It stays in shared memory, as the accumulators fill the registers.
@@ -77,20 +58,6 @@ struct Directory {
   RowAddresses<kKeys> rows[2]; // Of the even and the odd tiles.
 };
 
-template <int kQueries>
-__device__ int packed_sequence_at(const rf_attention_problem &problem, int slot) {
-  int low = 0;
-  for (int high = problem.batch - 1; low < high;) {
-    const int middle = (low + high + 1) / 2;
-    const int start = rf_clamp(problem.cu_seqlens_q[middle], 0, problem.q_capacity);
-    if (rf_first_slot(middle, start, kQueries) <= slot)
-      low = middle;
-    else
-      high = middle - 1;
-  }
-  return low;
-}
-
 // Within a band the last slots go first: under a causal mask they are the longest, and the short
 // ones then fill the gaps at the end.
 template <int kQueries>
@@ -103,7 +70,9 @@ __device__ Work find_work(const rf_attention_problem &problem, const rf_sm80_pre
   const int slot = slots - 1 - in_band / width;
 
   const bool packed = problem.cu_seqlens_q != nullptr;
-  const int index = packed ? packed_sequence_at<kQueries>(problem, slot) : lane / problem.heads;
+  const int index = packed ? rf_sequence_of_slot(problem.cu_seqlens_q, problem.batch,
+                                                 problem.q_capacity, kQueries, slot)
+                           : lane / problem.heads;
   const rf_sequence sequence = rf_sequence_at(&problem, index);
   const int tile = packed ? slot - rf_first_slot(index, sequence.q_start, kQueries) : slot;
   const int head = lane % problem.heads;
@@ -130,21 +99,6 @@ __device__ Work prepare_work(const rf_attention_problem &problem,
   work.first_k = first_row(problem.k);
   work.first_v = first_row(problem.v);
   return work;
-}
-
-__device__ inline int copied_row() { return (int)(threadIdx.x / kPanelChunks); }
-__device__ inline int copied_chunk() { return (int)(threadIdx.x % kPanelChunks); }
-
-// Starts the copy of this thread's chunks of one row. Columns from `dim` on become zero.
-template <int kRows, int kColumns>
-__device__ void copy_row(SharedTile<kRows, kColumns> tile, int base_row, const uint16_t *source,
-                         int dim) {
-#pragma unroll
-  for (int panel = 0; panel < tile.kPanels; panel++) {
-    const int column = panel * kPanelColumns + copied_chunk() * kChunkColumns;
-    copy_async<16>(tile.at(base_row, copied_row(), panel, copied_chunk()), source + column,
-                   column < dim ? 16 : 0);
-  }
 }
 
 template <int kRows, int kColumns>
@@ -257,39 +211,6 @@ __device__ void load_tile(const rf_attention_problem &problem, const Directory<k
   copy_async_commit();
 }
 
-// Adds a 16 x 16 block, given as two B operands, to columns 16 * step and on of an accumulator.
-template <rafter_dtype kType, int kCount>
-__device__ void multiply_add(float (&sums)[kCount], int step, const uint32_t (&a)[4],
-                             const uint32_t (&b)[4]) {
-  mma<kType>(reinterpret_cast<float (&)[4]>(sums[8 * step]), a, b[0], b[1]);
-  mma<kType>(reinterpret_cast<float (&)[4]>(sums[8 * step + 4]), a, b[2], b[3]);
-}
-
-template <typename C>
-__device__ void score(float (&scores)[C::kSlabs][C::kKeys / 2],
-                      SharedTile<C::kQueries, C::kQkDim> queries, int warp_row,
-                      SharedTile<C::kKeys, C::kQkDim> keys) {
-  const int lane = lane_index();
-#pragma unroll
-  for (int step = 0; step < C::kQkDim / 16; step++) {
-    const int panel = step / 4;
-    const int chunk = step % 4 * 2;
-    uint32_t q[C::kSlabs][4];
-#pragma unroll
-    for (int slab = 0; slab < C::kSlabs; slab++)
-      load_matrices(q[slab], queries.at(warp_row + 16 * slab, lane % 16, panel, chunk + lane / 16));
-#pragma unroll
-    for (int key_step = 0; key_step < C::kKeys / 16; key_step++) {
-      uint32_t k[4];
-      load_matrices(k,
-                    keys.at(16 * key_step, lane / 16 * 8 + lane % 8, panel, chunk + lane / 8 % 2));
-#pragma unroll
-      for (int slab = 0; slab < C::kSlabs; slab++)
-        multiply_add<C::kType>(scores[slab], key_step, q[slab], k);
-    }
-  }
-}
-
 // Turns a tile's scores into weights, and brings the output so far to the same peaks.
 template <typename C>
 __device__ void weigh(const rf_attention_problem &problem, const Work &work, int tile, int warp_row,
@@ -322,29 +243,6 @@ __device__ void weigh(const rf_attention_problem &problem, const Work &work, int
     exponentiate(softmax[slab], scores[slab], scale.to_log2, offset[slab]);
 }
 
-template <typename C>
-__device__ void add_values(float (&out)[C::kSlabs][C::kVDim / 2],
-                           const float (&weights)[C::kSlabs][C::kKeys / 2],
-                           SharedTile<C::kKeys, C::kVDim> values) {
-  const int lane = lane_index();
-#pragma unroll
-  for (int key_step = 0; key_step < C::kKeys / 16; key_step++) {
-    uint32_t p[C::kSlabs][4];
-#pragma unroll
-    for (int slab = 0; slab < C::kSlabs; slab++)
-      pack_weights<C::kType>(p[slab], weights[slab], key_step);
-#pragma unroll
-    for (int step = 0; step < C::kVDim / 16; step++) {
-      uint32_t v[4];
-      load_matrices<true>(v,
-                          values.at(16 * key_step, lane % 16, step / 4, step % 4 * 2 + lane / 16));
-#pragma unroll
-      for (int slab = 0; slab < C::kSlabs; slab++)
-        multiply_add<C::kType>(out[slab], step, p[slab], v);
-    }
-  }
-}
-
 // Normalises a slab, writes its LSE, and stages its output in rows `slab_row` and on of `staging`.
 template <typename C>
 __device__ void finish_slab(const rf_attention_problem &problem, const Work &work, int slab_row,
@@ -360,44 +258,8 @@ __device__ void finish_slab(const rf_attention_problem &problem, const Work &wor
     if (problem.lse.data && lane % 4 == 0 && query < work.sequence.q_len)
       static_cast<float *>(problem.lse.data)[rf_row_offset(
           &problem.lse, work.index, work.sequence.q_start + query, work.head)] = total.lse;
-    const float factor = total.factor * v_descale;
-#pragma unroll
-    for (int chunk = 0; chunk < C::kVDim / kChunkColumns; chunk++) {
-      const int i = 4 * chunk + 2 * row;
-      store_shared(
-          staging.at(slab_row + 8 * row, lane / 4, chunk / kPanelChunks, chunk % kPanelChunks) +
-              lane % 4 * 4,
-          pack_pair<C::kType>(out[i] * factor, out[i + 1] * factor));
-    }
+    stage_row<C::kType>(staging, slab_row, row, out, total.factor * v_descale);
   }
-}
-
-// A warp stores the rows that it staged, 16 bytes to a thread.
-template <typename C>
-__device__ void store_rows(const rf_attention_problem &problem, const Work &work, int warp_row,
-                           SharedTile<C::kQueries, C::kQkDim> staging) {
-  const int chunk = copied_chunk();
-#pragma unroll 2
-  for (int row = lane_index() / kPanelChunks; row < C::kWarpQueries;
-       row += kWarpSize / kPanelChunks) {
-    const int query = work.first_query + warp_row + row;
-    if (query >= work.sequence.q_len) return;
-    uint16_t *target =
-        static_cast<uint16_t *>(problem.out.data) +
-        rf_row_offset(&problem.out, work.index, work.sequence.q_start + query, work.head);
-#pragma unroll
-    for (int panel = 0; panel < C::kVDim / kPanelColumns; panel++) {
-      const int column = panel * kPanelColumns + chunk * kChunkColumns;
-      if (column < problem.v_dim)
-        *reinterpret_cast<uint4 *>(target + column) =
-            load_shared_16(staging.at(warp_row, row, panel, chunk));
-    }
-  }
-}
-
-__device__ inline void wait_for_loads() {
-  copy_async_wait<0>();
-  __syncthreads();
 }
 
 template <typename C>
@@ -433,13 +295,13 @@ __global__ void __launch_bounds__(kThreads, C::kBlocksPerSm)
     load_tile<C::kType, Operand::kValues>(problem, directory, tile, values);
     locate_rows(problem, tile + 1, directory);
     float scores[C::kSlabs][C::kKeys / 2] = {};
-    score<C>(scores, queries, warp_row, keys);
+    multiply_rows<C::kType>(scores, queries, warp_row, keys);
 
     wait_for_loads();
     if (tile + 1 < tiles.end)
       load_tile<C::kType, Operand::kKeys>(problem, directory, tile + 1, keys);
     weigh<C>(problem, work, tile, warp_row, softmax, scores, out);
-    add_values<C>(out, scores, values);
+    add_weighted_rows<C::kType>(out, scores, values);
   }
 
   __syncwarp();
@@ -447,7 +309,10 @@ __global__ void __launch_bounds__(kThreads, C::kBlocksPerSm)
   for (int slab = 0; slab < C::kSlabs; slab++)
     finish_slab<C>(problem, work, warp_row + 16 * slab, softmax[slab], out[slab], queries);
   __syncwarp();
-  store_rows<C>(problem, work, warp_row, queries);
+  store_staged_rows<C::kWarpQueries, C::kVDim>(
+      queries, warp_row, problem.out,
+      rf_row_offset(&problem.out, work.index, work.sequence.q_start + work.first_query, work.head),
+      work.sequence.q_len - work.first_query, problem.v_dim);
 }
 
 template <rafter_dtype kType, int kVariant = 0>

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "attention/plan.h"
+#include "attention/slots.h"
 
 RF_BEGIN_C
 
@@ -29,11 +30,6 @@ typedef struct rf_sm80_prefill_grid {
   int64_t lanes, slots;
   int band_lanes; /* Lanes that run side by side; their keys and values fit in L2 together. */
 } rf_sm80_prefill_grid;
-
-/* Rounding each start down and adding a slot for each sequence leaves room for its ragged tile. */
-RF_INLINE int rf_first_slot(int sequence, int q_start, int tile_q) {
-  return q_start / tile_q + sequence;
-}
 
 rf_sm80_prefill_grid rf_sm80_prefill_grid_of(const rf_attention_problem *problem, int tile_q);
 

@@ -68,14 +68,14 @@ __device__ inline void shape_scores(float (&scores)[kCount], const ScoreScale &s
 // Replaces the scores of keys that a row cannot see, NaN included. Column 0 is `first_key`.
 template <int kCount>
 __device__ inline void mask_scores(float (&scores)[kCount], int first_key,
-                                   const rf_key_range (&visible)[2]) {
+                                   const rf_key_range (&visible)[2], float hidden = -CUDART_INF_F) {
   const int own_first_key = first_key + lane_index() % 4 * 2;
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
     const rf_key_range keys = visible[i / 2 % 2];
     const int column = i / 4 * 8 + i % 2;
     if (column < keys.begin - own_first_key || column >= keys.end - own_first_key)
-      scores[i] = -CUDART_INF_F;
+      scores[i] = hidden;
   }
 }
 

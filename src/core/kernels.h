@@ -11,6 +11,7 @@ typedef enum rf_operator {
   RF_OP_GEMM,
   RF_OP_ATTENTION,
   RF_OP_MOE,
+  RF_OP_ATTENTION_BACKWARD,
 } rf_operator;
 
 typedef struct rf_kernel {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention/mask.h"
+#include "attention/slots.h"
 #include "rafter/attention_backward.h"
 
 RF_BEGIN_C
@@ -28,15 +29,6 @@ typedef struct rf_backward_problem {
 
 /* Per-query arrays give each sequence whole slots, so that a tile's part can be copied in bulk. */
 enum { RF_SLOT_ROWS = 128 };
-
-/* Rounding each start down and adding a slot for each sequence leaves room for its ragged end. */
-RF_INLINE int64_t rf_slot_of_sequence(bool packed, int index, int start, int capacity, int rows) {
-  return packed ? (int64_t)(start / rows) + index : index * rf_ceil_div(capacity, rows);
-}
-
-RF_INLINE int64_t rf_slot_count(bool packed, int batch, int capacity, int rows) {
-  return rf_slot_of_sequence(packed, batch, capacity, capacity, rows);
-}
 
 /* A head's rows in a per-query array. */
 RF_INLINE int64_t rf_padded_rows(const rf_attention_problem *problem) {
@@ -70,8 +62,5 @@ RF_INLINE rf_attention_problem rf_transposed_windows(const rf_attention_problem 
 rafter_status rf_backward_read_args(const rafter_context *context,
                                     const rafter_attention_backward_args *args, bool need_data,
                                     rf_backward_problem *problem);
-
-/* The cpu back end. */
-void rf_backward_reference(const rf_backward_problem *problem);
 
 RF_END_C
