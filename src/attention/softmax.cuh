@@ -68,7 +68,7 @@ __device__ inline void shape_scores(float (&scores)[kCount], const ScoreScale &s
 // Replaces the scores of keys that a row cannot see, NaN included. Column 0 is `first_key`.
 template <int kCount>
 __device__ inline void mask_scores(float (&scores)[kCount], int first_key,
-                                   const rf_key_range (&visible)[2], float hidden = -CUDART_INF_F) {
+                                   const rf_key_range (&visible)[2], float hidden = -INFINITY) {
   const int own_first_key = first_key + lane_index() % 4 * 2;
 #pragma unroll
   for (int i = 0; i < kCount; i++) {
@@ -76,6 +76,38 @@ __device__ inline void mask_scores(float (&scores)[kCount], int first_key,
     const int column = i / 4 * 8 + i % 2;
     if (column < keys.begin - own_first_key || column >= keys.end - own_first_key)
       scores[i] = hidden;
+  }
+}
+
+// Which of a thread's scores in each of its rows are visible, a bit to each, for up to 128 columns.
+struct TileMask {
+  uint32_t rows[2];
+
+  // `query` is the thread's first row, and column 0 is `first_key`.
+  __device__ static TileMask of_rows(const rf_attention_problem &problem, const rf_sequence &sequence, int query, int first_key) {
+    const int own_first_key = first_key + lane_index() % 4 * 2;
+    const auto bits_from = [&](int key) {
+      const uint32_t columns = max(key - own_first_key, 0);
+      return __funnelshift_lc(0, ~0U, columns / 8 * 2 + min(columns % 8, 2U));
+    };
+    TileMask mask;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      const rf_key_range keys = rf_visible_keys(&problem, &sequence, query + 8 * half);
+      mask.rows[half] = bits_from(keys.begin) & ~bits_from(keys.end);
+    }
+    return mask;
+  }
+};
+
+// As mask_scores, in fewer registers: the compiler moves the bits into predicates seven at a time.
+template <int kCount>
+__device__ inline void apply_mask(float (&scores)[kCount], const TileMask &mask, float hidden = -INFINITY) {
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+#pragma unroll
+    for (int bit = 0; bit < kCount / 2; bit++)
+      if (!(mask.rows[half] & 1U << bit)) scores[bit / 2 * 4 + half * 2 + bit % 2] = hidden;
   }
 }
 

@@ -220,8 +220,8 @@ static void plans_fit_every_gpu_in_memory_linear_in_length(void **state) {
       assert_true(count > 0);
       for (int i = 0; i < count; i++)
         assert_true(plans[i].kernel.shared_bytes <= t->gpu->block_shared_bytes);
-      assert_true(rf_backward_workspace_bytes(t->gpu, &longer) <=
-                  64 * rf_backward_workspace_bytes(t->gpu, &problem));
+      assert_true(rf_backward_workspace_bytes(&longer) <=
+                  64 * rf_backward_workspace_bytes(&problem));
     }
 }
 

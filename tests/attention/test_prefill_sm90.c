@@ -47,10 +47,10 @@ static void a_box_stays_within_a_page(void **state) {
 
 static void planes_reach_every_head_of_every_sequence(void **state) {
   const int64_t strides[][2] = {{128, 4096}, {4096, 128}, {72, 1000}, {0, 64}, {64, 0}, {0, 0}};
-  const rf_prefill_extent extent = {.heads = 3, .batch = 5};
+  const rf_rows_extent extent = {.heads = 3, .batch = 5};
   for (int i = 0; i < RF_COUNT(strides); i++) {
     const rf_head_tensor tensor = {.head_stride = strides[i][0], .batch_stride = strides[i][1]};
-    const rf_prefill_planes planes = rf_prefill_planes_of(&tensor, &extent);
+    const rf_rows_planes planes = rf_rows_planes_of(&tensor, &extent);
     assert_int_equal(planes.per_head * planes.stride, tensor.head_stride);
     assert_int_equal(planes.per_batch * planes.stride, tensor.batch_stride);
     assert_int_equal(planes.count, 2 * planes.per_head + 4 * planes.per_batch + 1);
@@ -59,7 +59,7 @@ static void planes_reach_every_head_of_every_sequence(void **state) {
 
 static void a_view_beyond_a_tensor_map_has_no_candidate(void **state) {
   rf_attention_problem problem = dense_problem(1, 1, 2, 128);
-  problem.k.token_stride = RF_PREFILL_TOKEN_BYTES_LIMIT / 2;
+  problem.k.token_stride = RF_ROWS_TOKEN_BYTES_LIMIT / 2;
   rf_attention_kernel kernels[RF_ATTENTION_MAX_KERNELS];
   assert_int_equal(rf_prefill_sm90_candidates(&test_h100, &problem, kernels), 0);
 }

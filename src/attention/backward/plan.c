@@ -1,6 +1,7 @@
 #include "attention/backward/plan.h"
 
 #include <stdio.h>
+#include <stdlib.h> // SCRATCH
 
 #include "attention/backward/reference.h"
 #include "model/machine.h"
@@ -26,10 +27,11 @@ static workspace_parts divide_workspace(const rf_backward_problem *problem) {
                            2 * per_query + rf_round_up(copy, PART_ALIGNMENT)};
 }
 
-size_t rf_backward_workspace_bytes(const rf_gpu *gpu, const rf_backward_problem *problem) {
-  (void)gpu;
+size_t rf_backward_workspace_bytes(const rf_backward_problem *problem) {
   if (problem->forward.backend == RAFTER_BACKEND_CPU) return 0;
-  return PART_ALIGNMENT + (size_t)divide_workspace(problem).kernel;
+  const bool hopper = problem->forward.backend == RAFTER_BACKEND_SM90;
+  return PART_ALIGNMENT + (size_t)divide_workspace(problem).kernel +
+         (hopper ? rf_backward_sm90_workspace_bytes(problem) : 0);
 }
 
 double rf_backward_prepare_us(const rf_gpu *gpu, const rf_backward_problem *problem,
@@ -46,8 +48,16 @@ int rf_backward_candidates(const rf_gpu *gpu, const rf_backward_problem *problem
     return 1;
   }
   rf_attention_kernel kernels[RF_ATTENTION_MAX_KERNELS];
-  const rafter_backend backend = RAFTER_BACKEND_SM80;
-  const int count = rf_backward_sm80_candidates(gpu, problem, kernels);
+  rafter_backend backend = problem->forward.backend;
+  int count = backend == RAFTER_BACKEND_SM90 ? rf_backward_sm90_candidates(gpu, problem, kernels) : 0;
+  if (count == 0) {
+    backend = RAFTER_BACKEND_SM80;
+    count = rf_backward_sm80_candidates(gpu, problem, kernels);
+  }
+  const int base = count; // SCRATCH
+  for (const char *k = getenv("KNOBS"); k && *k; k++) // SCRATCH
+    for (int i = 0; i < base; i++) // SCRATCH
+      if (kernels[i].threads == 512 || *k == '1') kernels[count] = kernels[i], kernels[count++].cluster = *k - '0' + 1; // SCRATCH
   for (int i = 0; i < count; i++) plans[i] = (rf_backward_plan){backend, kernels[i]};
   return count;
 }
@@ -72,8 +82,8 @@ void rf_backward_plan_name(const rf_backward_plan *plan, char *text, size_t capa
   if (plan->backend == RAFTER_BACKEND_CPU)
     snprintf(text, capacity, "%s", backend);
   else
-    snprintf(text, capacity, "%s-backward%d-q%dk%d-s%d", backend, kernel->variant, kernel->tile_q,
-             kernel->tile_k, kernel->splits);
+    snprintf(text, capacity, "%s-backward%d-q%dk%d", backend, kernel->variant + 100 * (kernel->cluster - 1), kernel->tile_q,
+             kernel->tile_k);
 }
 
 static rf_backward_problem with_workspace(const rf_backward_problem *given) {
@@ -97,8 +107,12 @@ static rf_backward_problem with_workspace(const rf_backward_problem *given) {
 
 static rafter_status launch_kernels(const rf_backward_problem *given, const rf_backward_plan *plan,
                                     rafter_stream stream) {
-  const rf_backward_problem problem = with_workspace(given);
-  RF_TRY(RF_WITH_CUDA(rf_backward_sm80_launch(&problem, &plan->kernel, stream)));
+  rf_backward_problem problem = with_workspace(given);
+  problem.forward.splits = plan->kernel.cluster - 1; // SCRATCH
+  if (plan->backend == RAFTER_BACKEND_SM90)
+    RF_TRY(RF_WITH_CUDA(rf_backward_sm90_launch(&problem, &plan->kernel, stream)));
+  else
+    RF_TRY(RF_WITH_CUDA(rf_backward_sm80_launch(&problem, &plan->kernel, stream)));
   return problem.d_sinks ? RF_WITH_CUDA(rf_backward_sinks(&problem, stream)) : RAFTER_OK;
 }
 

@@ -1,10 +1,5 @@
-// Attention's gradients for every GPU from A100 on. One kernel plays two parts: a block owns 64
-// queries and streams their keys for dq, or owns 64 keys and streams their queries for dk and dv.
-// Both recompute the scores, but each sum stays in one thread, so the result is deterministic.
-//
-// Each side has a scoring operand (q or k) and a mixing one (d_out or v):
-//   scores = own scoring * streamed scoring^T      dq or dk += d_scores * streamed scoring
-//   d_weights = own mixing * streamed mixing^T     dv += weights * streamed mixing
+// Attention's gradients for every GPU from A100 on, in the passes of passes.h: one for dq, and one or
+// two for dk and dv. Each sum stays in one thread, so the result is deterministic.
 #include "attention/backward/sm80_shapes.h"
 #include "attention/backward/weights.cuh"
 #include "attention/sm80_tile.cuh"
@@ -20,33 +15,22 @@ constexpr int kOwnRows = RF_SM80_BACKWARD_OWN_ROWS;
 static_assert(kThreads == RF_SM80_BACKWARD_THREADS && kOwnRows == kThreads / kWarpSize * 16,
               "a warp owns the height of one mma");
 
-enum class Gradients : uint8_t { kQ, kK, kV, kKAndV };
-
-template <int kVariant, rafter_dtype kDtype, Gradients kGradients>
+template <int kVariant, rafter_dtype kDtype, rf_gradients kGradients>
 struct Config {
   static constexpr rafter_dtype kType = kDtype;
   static constexpr int kQkDim = kTiles[kVariant].qk_dim;
   static constexpr int kVDim = kTiles[kVariant].v_dim;
   static constexpr int kStreamedRows = kTiles[kVariant].streamed_rows;
-  static constexpr bool kOwnsKeys = kGradients != Gradients::kQ;
-  static constexpr bool kSumsScoring = kGradients != Gradients::kV;
-  static constexpr bool kSumsMixing = kOwnsKeys && kGradients != Gradients::kK;
+  static constexpr bool kOwnsKeys = kGradients != RF_DQ;
+  static constexpr bool kSumsScoring = kGradients != RF_DV;
+  static constexpr bool kSumsMixing = kOwnsKeys && kGradients != RF_DK;
 };
 
-// The problem as the owning side sees it. To mask.h the owned rows are queries, so for keys the
-// sequence and the windows are transposed.
+// The problem as the owning side sees it.
 struct View {
   rf_attention_problem mask;
   rf_head_tensor own_scoring, own_mixing, streamed_scoring, streamed_mixing;
   int slots;
-};
-
-struct Work {
-  int index;
-  rf_sequence sequence; // In the view's terms.
-  int first_row;        // Negative if the block has nothing to do.
-  int own_head, first_streamed_head, streamed_heads;
-  int64_t first_query_value; // In the per-query arrays, for head 0.
 };
 
 template <typename C, int kRows>
@@ -58,28 +42,6 @@ struct Side {
   __device__ explicit Side(uint32_t address)
       : scoring{address}, mixing{address + kRows * C::kQkDim * 2} {}
 };
-
-// Under a causal mask the first keys and the last queries take longest, so they go first.
-template <typename C>
-__device__ Work find_work(const rf_attention_problem &problem, int slots) {
-  const int32_t *offsets = C::kOwnsKeys ? problem.cu_seqlens_k : problem.cu_seqlens_q;
-  const int capacity = C::kOwnsKeys ? problem.k_capacity : problem.q_capacity;
-  const int head = (int)blockIdx.x / slots;
-  const int slot = C::kOwnsKeys ? (int)blockIdx.x % slots : slots - 1 - (int)blockIdx.x % slots;
-  const int index = rf_sequence_of_slot(offsets, problem.batch, capacity, kOwnRows, slot);
-  const rf_sequence given = rf_sequence_at(&problem, index);
-  const rf_sequence sequence = C::kOwnsKeys ? rf_transposed_sequence(&given) : given;
-  const int64_t first_row =
-      kOwnRows * (slot - rf_slot_of_sequence(offsets, index, sequence.q_start, capacity, kOwnRows));
-  const int group = problem.heads / problem.kv_heads;
-  return {index,
-          sequence,
-          first_row >= 0 && first_row < sequence.q_len ? (int)first_row : -1,
-          head,
-          C::kOwnsKeys ? head * group : head / group,
-          C::kOwnsKeys ? group : 1,
-          rf_padded_row(&problem, index, &given, 0)};
-}
 
 // Rows past the sequence become zero, since a weight of zero would not cancel a NaN there.
 template <int kRows, int kColumns>
@@ -108,7 +70,7 @@ struct Stage {
         lse_log2(first + 2 * rows.kBytes + step % 2 * 2 * kValueBytes),
         delta(lse_log2 + kValueBytes) {}
 
-  __device__ void load(const rf_backward_problem &problem, const View &view, const Work &work,
+  __device__ void load(const rf_backward_problem &problem, const View &view, const rf_own_rows &work,
                        int head, int tile) const {
     const int first_token = work.sequence.k_start + tile * kRows;
     const int count = work.sequence.k_len - tile * kRows;
@@ -127,55 +89,10 @@ struct Stage {
   }
 };
 
-// A value of each query, for the elements of a thread's scores.
-template <typename C>
-struct QueryValues {
-  float of_rows[2];    // If the block owns queries.
-  uint32_t of_columns; // Else they are in shared memory.
-
-  // For elements `i` and `i + 1`, where `i` is even.
-  __device__ float2 pair_at(int i) const {
-    if constexpr (!C::kOwnsKeys) return {of_rows[i / 2 % 2], of_rows[i / 2 % 2]};
-    return bit_cast<float2>(
-        load_shared_8(of_columns + (i / 4 * 8 + lane_index() % 4 * 2) * sizeof(float)));
-  }
-};
-
-// Turns scores into weights, and d_weights into the gradient of the scores before their scale.
-template <typename C, int kCount>
-__device__ void differentiate(float (&scores)[kCount], float (&d_weights)[kCount],
-                              const rf_attention_problem &problem, const QueryValues<C> &lse_log2,
-                              const QueryValues<C> &delta) {
-  const bool capped = problem.softcap > 0;
-#pragma unroll
-  for (int i = 0; i < kCount && C::kSumsScoring; i += 2) {
-    const float2 pair = delta.pair_at(i);
-    d_weights[i] -= pair.x;
-    d_weights[i + 1] -= pair.y;
-  }
-  if (capped) {
-    const float inner = __fdividef(problem.scale, problem.softcap);
-#pragma unroll
-    for (int i = 0; i < kCount; i++) {
-      scores[i] = fast_tanh(scores[i] * inner);
-      d_weights[i] *= 1 - scores[i] * scores[i];
-    }
-  }
-  const float to_log2 = (capped ? problem.softcap : problem.scale) * kLog2E;
-#pragma unroll
-  for (int i = 0; i < kCount; i += 2) {
-    const float2 pair = lse_log2.pair_at(i);
-    scores[i] = weight_from_exponent(fmaf(scores[i], to_log2, -pair.x));
-    scores[i + 1] = weight_from_exponent(fmaf(scores[i + 1], to_log2, -pair.y));
-    d_weights[i] *= scores[i];
-    d_weights[i + 1] *= scores[i + 1];
-  }
-}
-
 // A warp stages its rows where its own operand was, and stores them 16 bytes to a thread.
 template <rafter_dtype kType, int kColumns>
 __device__ void store_gradient(const float (&sums)[kColumns / 2], float factor,
-                               SharedTile<kOwnRows, kColumns> staging, const Work &work,
+                               SharedTile<kOwnRows, kColumns> staging, const rf_own_rows &work,
                                const rf_head_tensor &gradient, int dim) {
   const int warp_row = warp_index() * 16;
   __syncwarp();
@@ -183,7 +100,7 @@ __device__ void store_gradient(const float (&sums)[kColumns / 2], float factor,
   __syncwarp();
   store_staged_rows<16, kColumns>(
       staging, warp_row, gradient,
-      rf_row_offset(&gradient, work.index, work.sequence.q_start + work.first_row, work.own_head),
+      rf_row_offset(&gradient, work.index, work.sequence.q_start + work.first_row, work.head),
       work.sequence.q_len - work.first_row, dim);
 }
 
@@ -192,33 +109,36 @@ __global__ void __launch_bounds__(kThreads)
     sm80_backward(const __grid_constant__ rf_backward_problem problem,
                   const __grid_constant__ View view) {
   extern __shared__ __align__(kPanelRowBytes) uint8_t shared[];
-  const Work work = find_work<C>(problem.forward, view.slots);
+  // Under a causal mask the first keys and the last queries take longest, so they go first.
+  const int place = (int)blockIdx.x % view.slots;
+  const rf_own_rows work = rf_own_rows_at(&problem.forward, C::kOwnsKeys, kOwnRows, (int)blockIdx.x / view.slots, C::kOwnsKeys ? place : view.slots - 1 - place);
   if (work.first_row < 0) return;
   const rf_attention_problem &mask = view.mask;
   const Side<C, kOwnRows> own(shared_address(shared));
   const uint32_t stages = shared_address(shared) + own.kBytes;
   const rf_key_tiles tiles =
       rf_visible_tiles(&mask, &work.sequence, work.first_row, kOwnRows, C::kStreamedRows);
-  const int end_head = work.first_streamed_head + (tiles.begin < tiles.end) * work.streamed_heads;
+  const int streamed_heads = C::kOwnsKeys ? mask.heads / mask.kv_heads : 1;
+  const int end_head = work.first_streamed_head + (tiles.begin < tiles.end) * streamed_heads;
   int head = work.first_streamed_head;
   int tile = tiles.begin;
   if (head < end_head) {
     const int first_token = work.sequence.q_start + work.first_row;
     const int count = work.sequence.q_len - work.first_row;
-    load_rows(own.scoring, view.own_scoring, work.index, first_token, work.own_head, count,
+    load_rows(own.scoring, view.own_scoring, work.index, first_token, work.head, count,
               mask.qk_dim);
     if (C::kSumsScoring)
-      load_rows(own.mixing, view.own_mixing, work.index, first_token, work.own_head, count,
+      load_rows(own.mixing, view.own_mixing, work.index, first_token, work.head, count,
                 mask.v_dim);
     Stage<C>(stages, 0).load(problem, view, work, head, tile);
   }
 
   const int warp_row = warp_index() * 16;
   const int row = work.first_row + warp_row + lane_index() / 4;
-  QueryValues<C> lse_log2 = {}, delta = {};
+  QueryValues<C::kOwnsKeys> lse_log2 = {}, delta = {};
   for (int half = 0; half < 2 && !C::kOwnsKeys; half++) {
     const int64_t at =
-        work.first_query_value + work.own_head * rf_padded_rows(&problem.forward) + row + 8 * half;
+        work.first_query_value + work.head * rf_padded_rows(&problem.forward) + row + 8 * half;
     lse_log2.of_rows[half] = problem.lse_log2[at];
     delta.of_rows[half] = problem.delta[at];
   }
@@ -238,7 +158,12 @@ __global__ void __launch_bounds__(kThreads)
     float d_scores[1][C::kStreamedRows / 2] = {};
     multiply_rows<C::kType>(weights, own.scoring, warp_row, stage.rows.scoring);
     if (C::kSumsScoring) multiply_rows<C::kType>(d_scores, own.mixing, warp_row, stage.rows.mixing);
-    differentiate<C>(weights[0], d_scores[0], mask, lse_log2, delta);
+    if (mask.softcap > 0) {
+      differentiate_capped(weights[0], d_scores[0], mask, lse_log2, delta);
+    } else {
+      to_weights(weights[0], mask.scale * kLog2E, lse_log2);
+      to_d_scores(d_scores[0], weights[0], delta);
+    }
     if (rf_tile_needs_mask(&tiles, current)) {
       const rf_key_range visible[2] = {rf_visible_keys(&mask, &work.sequence, row),
                                        rf_visible_keys(&mask, &work.sequence, row + 8)};
@@ -260,7 +185,7 @@ template <typename C>
 rafter_status launch_pass(const rf_backward_problem &problem, int shared_bytes,
                           rafter_stream stream) {
   const rf_attention_problem &forward = problem.forward;
-  const int slots = (int)rf_sm80_backward_slots(&forward, C::kOwnsKeys);
+  const int slots = (int)rf_own_slots(&forward, C::kOwnsKeys, kOwnRows);
   if (slots == 0 || forward.batch == 0) return RAFTER_OK;
   const View view = C::kOwnsKeys
                         ? View{rf_transposed_windows(&forward),
@@ -283,12 +208,12 @@ rafter_status launch_variant(const rf_backward_problem &problem, const rf_attent
       return launch_variant<kType, kVariant + 1>(problem, kernel, stream);
   const int bytes = kernel.shared_bytes;
   if constexpr (kTiles[kVariant].joins_dk_and_dv) {
-    RF_TRY((launch_pass<Config<kVariant, kType, Gradients::kKAndV>>(problem, bytes, stream)));
+    RF_TRY((launch_pass<Config<kVariant, kType, RF_DK_AND_DV>>(problem, bytes, stream)));
   } else {
-    RF_TRY((launch_pass<Config<kVariant, kType, Gradients::kK>>(problem, bytes, stream)));
-    RF_TRY((launch_pass<Config<kVariant, kType, Gradients::kV>>(problem, bytes, stream)));
+    RF_TRY((launch_pass<Config<kVariant, kType, RF_DK>>(problem, bytes, stream)));
+    RF_TRY((launch_pass<Config<kVariant, kType, RF_DV>>(problem, bytes, stream)));
   }
-  return launch_pass<Config<kVariant, kType, Gradients::kQ>>(problem, bytes, stream);
+  return launch_pass<Config<kVariant, kType, RF_DQ>>(problem, bytes, stream);
 }
 
 } // namespace

@@ -18,17 +18,9 @@ static int shared_bytes(const rf_sm80_backward_tile *tile) {
          2 * tile->streamed_rows * (row_bytes + 2 * (int)sizeof(float));
 }
 
-/* A mask's edges are straight, so the mean of a few queries tells the visible pairs. */
 static double visible_pairs(const rf_attention_problem *problem) {
-  enum { SAMPLES = 8 };
-  const rf_sequence sequence = rf_hinted_sequence(problem);
-  double keys = 0;
-  for (int64_t i = 0; i < SAMPLES; i++) {
-    const int query = (int)((2 * i + 1) * sequence.q_len / SAMPLES / 2);
-    const rf_key_range range = rf_visible_keys(problem, &sequence, query);
-    keys += (double)(range.end - range.begin + RF_SM80_BACKWARD_OWN_ROWS) / SAMPLES;
-  }
-  return keys * sequence.q_len * problem->batch * problem->heads;
+  const int rows = RF_SM80_BACKWARD_OWN_ROWS;
+  return rf_own_blocks(problem, false, rows) * rows * rf_streamed_rows_of(problem, false, rows, rows).mean;
 }
 
 static double predict_us(const rf_gpu *gpu, const rf_attention_problem *problem,
@@ -53,8 +45,8 @@ int rf_backward_sm80_candidates(const rf_gpu *gpu, const rf_backward_problem *pr
   while (tiles[variant].qk_dim < forward->qk_dim || tiles[variant].v_dim < forward->v_dim)
     variant++;
   const rf_sm80_backward_tile *tile = &tiles[variant];
-  const int64_t query_slots = rf_sm80_backward_slots(forward, false);
-  const int64_t key_slots = rf_sm80_backward_slots(forward, true);
+  const int64_t query_slots = rf_own_slots(forward, false, RF_SM80_BACKWARD_OWN_ROWS);
+  const int64_t key_slots = rf_own_slots(forward, true, RF_SM80_BACKWARD_OWN_ROWS);
   /* Half of a grid's limit leaves room for the first pass's other blocks. */
   if (rf_max(query_slots, key_slots) > INT32_MAX / 2 / forward->heads) return 0;
   const int passes = tile->joins_dk_and_dv ? 2 : 3;

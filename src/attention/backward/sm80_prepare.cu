@@ -41,27 +41,10 @@ __device__ __noinline__ void copy_d_out(const rf_backward_problem &problem, int 
       bit_cast<uint4>(values);
 }
 
-// A slot's queries, which may be none.
-struct SlotRows {
-  int index, first_token, count;
-};
-
-__device__ SlotRows rows_of_slot(const rf_attention_problem &problem, int slot) {
-  if (problem.batch == 0) return {};
-  const int index = rf_sequence_of_slot(problem.cu_seqlens_q, problem.batch, problem.q_capacity,
-                                        RF_SLOT_ROWS, slot);
-  const rf_sequence sequence = rf_sequence_at(&problem, index);
-  const int64_t first =
-      RF_SLOT_ROWS * (slot - rf_slot_of_sequence(problem.cu_seqlens_q, index, sequence.q_start,
-                                                 problem.q_capacity, RF_SLOT_ROWS));
-  if (first < 0 || first >= sequence.q_len) return {};
-  return {index, sequence.q_start + (int)first, sequence.q_len - (int)first};
-}
-
 template <rafter_dtype kType>
 __device__ void prepare_slot(const rf_backward_problem &problem, int slot, int head) {
   const rf_attention_problem &forward = problem.forward;
-  const SlotRows rows = rows_of_slot(forward, slot);
+  const rf_slot_queries rows = rf_queries_of_slot(&forward, slot);
   const int own_row = (int)threadIdx.x / kRowLanes;
   const int lane = (int)threadIdx.x % kRowLanes;
   float sums[kPasses] = {};

@@ -1,7 +1,7 @@
 /* The portable backward kernel's compiled tiles, which the planner and the kernel share. */
 #pragma once
 
-#include "attention/backward/plan.h"
+#include "attention/backward/passes.h"
 
 /* A block owns this many keys or queries, and streams the others past them. */
 enum { RF_SM80_BACKWARD_OWN_ROWS = 64, RF_SM80_BACKWARD_THREADS = 128 };
@@ -16,9 +16,3 @@ typedef struct rf_sm80_backward_tile {
   {                                                                                                \
     {64, 64, 64, true}, {128, 128, 32, true}, {192, 128, 32, true}, { 256, 256, 16, false }        \
   }
-
-RF_INLINE int64_t rf_sm80_backward_slots(const rf_attention_problem *problem, bool of_keys) {
-  return rf_slot_count(of_keys ? problem->cu_seqlens_k : problem->cu_seqlens_q, problem->batch,
-                       of_keys ? problem->k_capacity : problem->q_capacity,
-                       RF_SM80_BACKWARD_OWN_ROWS);
-}

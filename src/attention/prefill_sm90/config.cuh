@@ -3,27 +3,19 @@
 #pragma once
 
 #include "attention/prefill_sm90/shapes.h"
+#include "attention/sm90_rows.cuh"
 #include "attention/softmax.cuh"
-#include "device/tma.cuh"
 #include "device/wgmma.cuh"
 
 namespace rf::prefill {
 
-constexpr int kGroupRows = RF_PREFILL_GROUP_ROWS;
-constexpr int kWarpRows = 16;
-constexpr int kGroupWarps = kWarpgroupSize / kWarpSize;
-constexpr int kSlabBytes = RF_PREFILL_SLAB_BYTES;
-constexpr int kStepBytes = 32; // Of a row, in one wgmma.
+using namespace sm90_attention;
+static_assert(kGroupRows == RF_PREFILL_GROUP_ROWS && kSlabBytes == RF_PREFILL_SLAB_BYTES,
+              "the planner counts with these");
 
 // The producer warpgroup's warps. The last two convert E4M3 tiles; if there are none, one of them
 // takes over the loads of values.
 constexpr int kSchedulerWarp = 0, kTileWarp = 1, kFirstConverterWarp = 2, kConverterWarps = 2;
-
-// See rows.cuh.
-struct RowsMap {
-  CUtensorMap map;
-  int head_planes, batch_planes;
-};
 
 struct Params {
   RowsMap q, k, v, out;
@@ -106,8 +98,6 @@ struct alignas(16) PartScales {
   float peak[2], unit[2];
 };
 
-extern __shared__ __align__(1024) uint8_t shared_memory[];
-
 template <typename C>
 struct Shared {
   // A consumer holds two tasks at a boundary, and the producer may be a task or two ahead.
@@ -183,13 +173,12 @@ __device__ inline bool converts_values(const Params &params) {
   return C::kFp8 || converts_keys<C>(params);
 }
 
-// Tells the compiler that all lanes hold the same value.
-__device__ inline int uniform(int value) { return __shfl_sync(~0U, value, 0); }
-
-// A barrier that counts warps.
-__device__ inline void arrive_as_warp(Barrier barrier) {
-  __syncwarp();
-  if (elect_one()) barrier.arrive();
+// Of q or out, from row `first` of an assignment on.
+__device__ inline Coordinates5 query_rows(const RowsMap &rows, const Assignment &task, int first,
+                                          int box_rows) {
+  return rows_at(rows, task.sequence_index, task.head,
+                 task.sequence.q_start + task.first_query + first,
+                 rf_clamp(task.queries - first, 0, box_rows));
 }
 
 } // namespace rf::prefill

@@ -1,7 +1,7 @@
 // The end of a task: normalising a warpgroup's rows and storing them.
 #pragma once
 
-#include "attention/prefill_sm90/rows.cuh"
+#include "attention/prefill_sm90/config.cuh"
 #include "attention/prefill_sm90/weights.cuh"
 #include "device/mma.cuh"
 
@@ -155,23 +155,6 @@ __device__ inline void store_staged(const Params &params, const Assignment &task
   for (int slab = 0; slab < C::kOutputSlabs; slab++, to.x += kSlabBytes / 2)
     tma_store(params.out.map, to, buffer + slab * kWarpRows * kSlabBytes);
   bulk_commit();
-}
-
-// Lane t of a quad comes with pair t of four 16-byte chunks, and leaves with all of chunk t.
-__device__ inline uint4 transpose_in_quad(uint32_t (&pairs)[4]) {
-#pragma unroll
-  for (int distance = 1; distance <= 2; distance *= 2) {
-    const bool upper = lane_index() & distance;
-#pragma unroll
-    for (int low = 0; low < 4; low++) {
-      if (low & distance) continue;
-      uint32_t &first = pairs[low], &second = pairs[low + distance];
-      const uint32_t received = __shfl_xor_sync(~0U, upper ? first : second, distance);
-      first = upper ? received : first;
-      second = upper ? second : received;
-    }
-  }
-  return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
 template <typename C>

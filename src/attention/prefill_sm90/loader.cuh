@@ -1,7 +1,6 @@
 // The two warps that issue loads: the scheduler's loads queries, the other keys and values.
 #pragma once
 
-#include "attention/prefill_sm90/rows.cuh"
 #include "attention/prefill_sm90/scheduler.cuh"
 
 namespace rf::prefill {

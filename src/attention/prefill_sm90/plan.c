@@ -5,49 +5,16 @@
 
 enum { WARPGROUP_THREADS = 128, SAMPLED_TASKS = 32 };
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-  while (b != 0) {
-    const int64_t remainder = a % b;
-    a = b;
-    b = remainder;
-  }
-  return a;
-}
-
 int rf_prefill_box_rows(const rf_attention_problem *problem, int tile_k, int cluster) {
-  return (int)common_divisor(tile_k / cluster, problem->page_table ? problem->page_size : 0);
-}
-
-rf_prefill_extent rf_prefill_extent_of(const rf_attention_problem *problem,
-                                       const rf_head_tensor *tensor) {
-  const int dim = tensor == &problem->q || tensor == &problem->k ? problem->qk_dim : problem->v_dim;
-  if (tensor == &problem->q || tensor == &problem->out)
-    return (rf_prefill_extent){dim, problem->q_capacity, problem->heads, problem->batch};
-  if (problem->page_table)
-    return (rf_prefill_extent){dim, problem->page_size, problem->kv_heads, problem->page_count};
-  return (rf_prefill_extent){dim, problem->k_capacity, problem->kv_heads, problem->batch};
-}
-
-rf_prefill_planes rf_prefill_planes_of(const rf_head_tensor *tensor,
-                                       const rf_prefill_extent *extent) {
-  const int64_t stride = common_divisor(tensor->head_stride, tensor->batch_stride);
-  if (stride == 0) return (rf_prefill_planes){.count = 1};
-  const int64_t per_head = tensor->head_stride / stride, per_batch = tensor->batch_stride / stride;
-  return (rf_prefill_planes){stride, per_head, per_batch,
-                             per_head * (extent->heads - 1) + per_batch * (extent->batch - 1) + 1};
+  return (int)rf_common_divisor(tile_k / cluster, problem->page_table ? problem->page_size : 0);
 }
 
 static int element_bytes(const rf_head_tensor *tensor) {
   return rafter_dtype_bits(tensor->dtype) / 8;
 }
 
-/* A tensor map's strides are unsigned and below 2^40 bytes, and its coordinates have 32 bits. */
 static bool tma_can_address(const rf_attention_problem *problem, const rf_head_tensor *tensor) {
-  if (tensor->batch_stride < 0 || tensor->head_stride < 0 || tensor->token_stride < 0) return false;
-  const rf_prefill_extent extent = rf_prefill_extent_of(problem, tensor);
-  const rf_prefill_planes planes = rf_prefill_planes_of(tensor, &extent);
-  return planes.count <= INT32_MAX && planes.stride < ((int64_t)1 << 40) / element_bytes(tensor) &&
-         tensor->token_stride < RF_PREFILL_TOKEN_BYTES_LIMIT / element_bytes(tensor);
+  return rf_rows_can_be_mapped(tensor, rf_rows_extent_of(problem, tensor));
 }
 
 static bool can_run(const rf_attention_problem *problem) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "attention/plan.h"
+#include "attention/rows_map.h"
 
 #ifdef __cplusplus
 #define RF_PREFILL_TABLE constexpr
@@ -71,23 +72,5 @@ RF_INLINE int rf_prefill_variant(int shape, int cluster) {
   return shape * RF_PREFILL_MAX_CLUSTER + cluster - 1;
 }
 RF_INLINE int rf_prefill_shape_of(int variant) { return variant / RF_PREFILL_MAX_CLUSTER; }
-
-/* The sizes of q, k, v or out, as a tensor map sees them. */
-typedef struct rf_prefill_extent {
-  int dim, tokens, heads, batch; /* The last counts sequences or pages. */
-} rf_prefill_extent;
-
-rf_prefill_extent rf_prefill_extent_of(const rf_attention_problem *problem,
-                                       const rf_head_tensor *tensor);
-
-/* A map reaches every head of every sequence along one dimension, whose stride divides both. */
-typedef struct rf_prefill_planes {
-  int64_t stride, per_head, per_batch, count;
-} rf_prefill_planes;
-
-rf_prefill_planes rf_prefill_planes_of(const rf_head_tensor *tensor,
-                                       const rf_prefill_extent *extent);
-
-#define RF_PREFILL_TOKEN_BYTES_LIMIT ((int64_t)1 << 34)
 
 RF_END_C

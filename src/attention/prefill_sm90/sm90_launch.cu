@@ -1,5 +1,5 @@
 // Turns a plan into the prefill kernel's arguments, and launches it.
-#include "attention/prefill_sm90/rows.cuh"
+#include "attention/prefill_sm90/config.cuh"
 #include "device/launch.cuh"
 
 namespace rf::prefill {
@@ -30,7 +30,7 @@ void set_page_divisor(int page_size, Params *params) {
 
 rafter_status make_map(const char *name, const rf_attention_problem &problem,
                        const rf_head_tensor &tensor, int box_rows, RowsMap *rows) {
-  const rf_prefill_extent extent = rf_prefill_extent_of(&problem, &tensor);
+  const rf_rows_extent extent = rf_rows_extent_of(&problem, &tensor);
   // Without keys no row is read, but a map still needs an address.
   const rf_head_tensor stand_in = {problem.q.data, tensor.dtype, 0, 0, 0};
   return make_rows_map(name, extent.tokens > 0 ? tensor : stand_in, extent, box_rows, rows);

@@ -30,38 +30,10 @@ constexpr int kLog2Slack = 8;
 // What a thread's 16-bit weights of one row and tile may add up to. FP16 ends at 2^16.
 constexpr float kLargestTileSum = 32768;
 
-// Which of a thread's scores in each of its rows are visible, a bit to each.
-struct TileMask {
-  uint32_t rows[2];
-};
-
 template <typename C>
 __device__ inline TileMask tile_mask(const Params &params, const Assignment &task, int step,
                                      int row) {
-  const int own_first_key = task.first_key + step * C::kTileK + lane_index() % 4 * 2;
-  const auto bits_from = [&](int key) {
-    const uint32_t columns = max(key - own_first_key, 0);
-    return __funnelshift_lc(0, ~0U, columns / 8 * 2 + min(columns % 8, 2U));
-  };
-  TileMask mask;
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-    const rf_key_range keys =
-        rf_visible_keys(&params.problem, &task.sequence, task.first_query + row + 8 * half);
-    mask.rows[half] = bits_from(keys.begin) & ~bits_from(keys.end);
-  }
-  return mask;
-}
-
-// The compiler moves the bits into predicates seven at a time.
-template <int kCount>
-__device__ inline void apply_mask(float (&scores)[kCount], const TileMask &mask) {
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-#pragma unroll
-    for (int bit = 0; bit < kCount / 2; bit++)
-      if (!(mask.rows[half] & 1U << bit)) scores[bit / 2 * 4 + half * 2 + bit % 2] = -CUDART_INF_F;
-  }
+  return TileMask::of_rows(params.problem, task.sequence, task.first_query + row, task.first_key + step * C::kTileK);
 }
 
 template <typename C>

@@ -11,17 +11,24 @@
 // wraps around to minus that much. Heads and sequences share the one dimension that is left.
 #pragma once
 
-#include "attention/prefill_sm90/config.cuh"
+#include "attention/rows_map.h"
+#include "attention/sm90_warps.cuh"
+#include "device/tma.cuh"
 
-namespace rf::prefill {
+namespace rf::sm90_attention {
 
 constexpr int kRowsEdge = 1 << 30;
 
+struct RowsMap {
+  CUtensorMap map;
+  int head_planes, batch_planes;
+};
+
 inline rafter_status make_rows_map(const char *name, const rf_head_tensor &tensor,
-                                   const rf_prefill_extent &extent, int box_rows, RowsMap *rows) {
+                                   const rf_rows_extent &extent, int box_rows, RowsMap *rows) {
   const uint64_t bytes = rafter_dtype_bits(tensor.dtype) / 8;
   const uint64_t token_bytes = tensor.token_stride * bytes;
-  const rf_prefill_planes planes = rf_prefill_planes_of(&tensor, &extent);
+  const rf_rows_planes planes = rf_rows_planes_of(&tensor, &extent);
   rows->head_planes = (int)planes.per_head;
   rows->batch_planes = (int)planes.per_batch;
   return make_tensor_map(name,
@@ -31,7 +38,7 @@ inline rafter_status make_rows_map(const char *name, const rf_head_tensor &tenso
                           {(uint64_t)extent.dim, kRowsEdge, (uint64_t)extent.tokens + 2,
                            (uint64_t)planes.count, kRowsEdge + 1},
                           {token_bytes, token_bytes, planes.stride * bytes,
-                           RF_PREFILL_TOKEN_BYTES_LIMIT - token_bytes},
+                           RF_ROWS_TOKEN_BYTES_LIMIT - token_bytes},
                           {(uint32_t)(kSlabBytes / bytes), (uint32_t)box_rows, 1, 1, 1}},
                          &rows->map);
 }
@@ -43,12 +50,4 @@ __device__ inline Coordinates5 rows_at(const RowsMap &rows, int batch, int head,
           batch * rows.batch_planes + head * rows.head_planes, kRowsEdge};
 }
 
-// Of q or out, from row `first` of an assignment on.
-__device__ inline Coordinates5 query_rows(const RowsMap &rows, const Assignment &task, int first,
-                                          int box_rows) {
-  return rows_at(rows, task.sequence_index, task.head,
-                 task.sequence.q_start + task.first_query + first,
-                 rf_clamp(task.queries - first, 0, box_rows));
-}
-
-} // namespace rf::prefill
+} // namespace rf::sm90_attention
