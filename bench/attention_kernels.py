@@ -47,7 +47,7 @@ class Case(NamedTuple):
         return full / 2 if self.causal else full
 
 
-def _plain(operands: Operands, hidden: torch.Tensor | None, fp8: bool = False) -> torch.Tensor:
+def plain_attention(operands: Operands, hidden: torch.Tensor | None, fp8: bool = False) -> torch.Tensor:
     """Two products around a softmax, in the operands' dtype. `fp8` rounds the weights too."""
     q, k, v = (x.transpose(1, 2) for x in operands)
     grouped = (q * q.shape[-1] ** -0.5).reshape(*k.shape[:2], -1, q.shape[-1])
@@ -61,7 +61,7 @@ def _plain(operands: Operands, hidden: torch.Tensor | None, fp8: bool = False) -
     return torch.matmul(weights, v).view(q.shape).transpose(1, 2)
 
 
-def _hidden(case: Case, rows: torch.Tensor) -> torch.Tensor | None:
+def hidden_keys(case: Case, rows: torch.Tensor) -> torch.Tensor | None:
     return torch.arange(case.length, device=rows.device) > rows[:, None] if case.causal else None
 
 
@@ -70,10 +70,10 @@ def _error_share(case: Case, out: torch.Tensor, operands: Operands) -> float:
     rows = torch.linspace(0, case.queries - 1, min(case.queries, CHECKED_ROWS), device=out.device)
     rows = rows.long()
     q, k, v = (x[-1:].double() * (FP8_DESCALE if x.dtype == FP8 else 1) for x in operands)
-    sample, hidden, fp8 = (q[:, rows], k, v), _hidden(case, rows), operands[0].dtype == FP8
-    exact = _plain(sample, hidden)
+    sample, hidden, fp8 = (q[:, rows], k, v), hidden_keys(case, rows), operands[0].dtype == FP8
+    exact = plain_attention(sample, hidden)
     rounded = tuple(x.to(torch.float32 if fp8 else case.dtype) for x in sample)
-    plain = _plain(rounded, hidden, fp8).to(case.dtype)
+    plain = plain_attention(rounded, hidden, fp8).to(case.dtype)
     if not out.isfinite().all():
         return torch.inf
     return float((out[-1:, rows] - exact).abs().max() / (2 * (plain - exact).abs().max()))
@@ -104,7 +104,7 @@ def _rafter(
     return lambda i: rafter.attention(*shuffled[i], **options)
 
 
-def _sdpa(
+def sdpa(
     case: Case, operands: Sequence[Operands], backend: SDPBackend
 ) -> Callable[[int], torch.Tensor]:
     def run(i: int) -> torch.Tensor:
@@ -135,7 +135,7 @@ def contenders(case: Case, ours: Sequence[str]) -> list[Contender]:
         (q if case.decode else _to_fp8(q), _to_fp8(k), _to_fp8(v))
         for q, k, v in values[:fp8_copies]
     ]
-    hidden = _hidden(case, torch.arange(case.queries, device=device()))
+    hidden = hidden_keys(case, torch.arange(case.queries, device=device()))
 
     def entry(name: str, run: Callable[[int], torch.Tensor], used: list[Operands]) -> Contender:
         return Contender(name, run, len(used), lambda out, i: _error_share(case, out, used[i]))
@@ -150,9 +150,9 @@ def contenders(case: Case, ours: Sequence[str]) -> list[Contender]:
         ("flash", SDPBackend.FLASH_ATTENTION),
     ):
         for layout, used in (("bshd", bshd), ("bhsd", bhsd)):
-            entries.append(entry(f"{peer}/{layout}", _sdpa(case, used, kind), used))
+            entries.append(entry(f"{peer}/{layout}", sdpa(case, used, kind), used))
     # In a long prefill, plain attention's scores flush the cache by themselves.
     scores_bytes = 2 * case.batch * case.heads * case.queries * case.length
     plain_operands = bhsd[: copies_for(scores_bytes)]
-    entries.append(entry("plain", lambda i: _plain(plain_operands[i], hidden), plain_operands))
+    entries.append(entry("plain", lambda i: plain_attention(plain_operands[i], hidden), plain_operands))
     return entries

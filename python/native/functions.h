@@ -6,6 +6,7 @@
 
 PyObject *rf_py_gemm(PyObject *module, PyObject *arguments);
 PyObject *rf_py_attention(PyObject *module, PyObject *arguments);
+PyObject *rf_py_attention_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_route(PyObject *module, PyObject *arguments);
 PyObject *rf_py_experts(PyObject *module, PyObject *arguments);
 PyObject *rf_py_moe(PyObject *module, PyObject *arguments);

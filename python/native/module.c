@@ -5,6 +5,7 @@
 static PyMethodDef functions[] = {
     {"gemm", rf_py_gemm, METH_VARARGS, NULL},
     {"attention", rf_py_attention, METH_VARARGS, NULL},
+    {"attention_backward", rf_py_attention_backward, METH_VARARGS, NULL},
     {"route", rf_py_route, METH_VARARGS, NULL},
     {"experts", rf_py_experts, METH_VARARGS, NULL},
     {"moe", rf_py_moe, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-"""Attention, forward."""
+"""Attention. Its gradient is in ops/_attention_gradient.py."""
 
 from typing import Any
 
@@ -26,6 +26,16 @@ def _mask(causal: bool, top_left: bool, window: tuple[int, int]) -> tuple[int, i
         flags |= _native.ATTENTION_WINDOW_RIGHT
     left, right = (min(max(side, 0), _LARGEST_WINDOW) for side in window)
     return flags, left, right
+
+
+def native_scoring(
+    causal: bool, top_left: bool, window: tuple[int, int], scale: float | None, softcap: float
+) -> tuple[int, float, float, int, int]:
+    """How scores are scaled and masked, as _native.attention takes it."""
+    flags, left, right = _mask(causal, top_left, window)
+    if scale is not None:
+        flags |= _native.ATTENTION_SCALE
+    return flags, scale or 0.0, softcap, left, right
 
 
 def allocate(
@@ -69,6 +79,7 @@ def attention(
     out_dtype: DType | None = None,
     out: Array | None = None,
     backend: str | None = None,
+    deterministic: bool = False,
 ) -> Any:
     """softmax(mask(cap(q @ k.T * scale))) @ v for each sequence and head; or that and its LSE.
 
@@ -98,20 +109,16 @@ def attention(
         splits: The parts that the keys are split in; 0 lets the planner choose.
         out_dtype: For an FP8 q, bfloat16 (the default) or float16. Otherwise q's dtype.
         backend: "cpu", "sm80" or "sm90". The default is the best for the tensors' device.
+        deterministic: The gradients repeat their bits, as the result always does.
+            torch.use_deterministic_algorithms asks for the same.
     """
     q, v = _arrays.adopt("q", q), _arrays.adopt("v", v)
-    flags, left, right = _mask(causal, top_left, window)
-    if scale is not None:
-        flags |= _native.ATTENTION_SCALE
+    scoring = native_scoring(causal, top_left, window, scale, softcap)
     result, lse = allocate(q, v, return_lse, out_dtype, out)
     lengths = (cu_seqlens_q, cu_seqlens_k, kv_lens, page_table)
     _native.attention(
         (q, k, v, result, lse, sinks, *lengths, q_descale, k_descale, v_descale),
-        flags,
-        scale or 0.0,
-        softcap,
-        left,
-        right,
+        *scoring,
         max_seqlen_q or 0,
         max_seqlen_k or 0,
         splits,

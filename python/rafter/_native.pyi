@@ -47,6 +47,12 @@ def attention(
     backend: str | None,
     /,
 ) -> None: ...
+def attention_backward(
+    forward: tuple[Any, ...],  # The arguments of attention.
+    gradients: tuple[Any, ...],  # In the order of rafter_attention_backward_args.
+    deterministic: bool,
+    /,
+) -> None: ...
 def route(
     logits: Any, routing: Routing, ids: Any, weights: Any, backend: str | None, /
 ) -> None: ...

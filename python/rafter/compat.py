@@ -1,7 +1,7 @@
 """flash-attn 2's functions and PyTorch's scaled_dot_product_attention, with their own signatures.
 
-They take PyTorch tensors and are forward only. An argument that Rafter cannot honour raises
-NotImplementedError with its name.
+They take PyTorch tensors, and have gradients unless the keys are paged. An argument that Rafter
+cannot honour raises NotImplementedError with its name.
 """
 
 from typing import Any
@@ -66,9 +66,9 @@ def flash_attn_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
 ) -> Any:
-    """Attention over [batch, length, heads, dim]. Either `deterministic` gives repeatable bits."""
+    """Attention over [batch, length, heads, dim]."""
     _refuse(dropout_p, alibi_slopes=alibi_slopes)
-    scores = _scores(causal, window_size, softcap)
+    scores = _scores(causal, window_size, softcap) | {"deterministic": deterministic}
     result = _attend(q, k, v, softmax_scale, return_lse=return_attn_probs, **scores)
     return _with_probabilities(result)
 
@@ -106,6 +106,7 @@ def flash_attn_varlen_func(
         max_seqlen_q=max_seqlen_q,
         max_seqlen_k=max_seqlen_k,
         return_lse=return_attn_probs,
+        deterministic=deterministic,
         **keys,
         **_scores(causal, window_size, softcap),
     )

@@ -136,10 +136,13 @@ def test_sdpa_on_transposed_projections(device, dim, copies):
     assert not copies
 
 
-def test_sdpa_has_no_gradient():
-    q = normal("cpu", 1, 2, 4, 16).requires_grad_()
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        (compat.scaled_dot_product_attention(q, q, q) + q).sum().backward()
+@pytest.mark.parametrize("dim", [16, 20])
+def test_sdpa_has_pytorch_s_gradient(device, dim):
+    qkv = normal(device, 3, 1, 2, 9, dim).requires_grad_()
+    exact = qkv.detach().double().requires_grad_()
+    compat.scaled_dot_product_attention(*qkv, is_causal=True).sum().backward()
+    torch.nn.functional.scaled_dot_product_attention(*exact, is_causal=True).sum().backward()
+    torch.testing.assert_close(qkv.grad.double(), exact.grad, rtol=2e-2, atol=2e-2)
 
 
 X = torch.ones(1, 2, 4, 16, dtype=torch.bfloat16)

@@ -109,8 +109,6 @@ def test_threads(device):
         lambda x, w: rafter.linear(rafter.quantize(2 * x), w),
         lambda x, w: rafter.linear(x.detach(), rafter.quantize(2 * x)),
         lambda x, w: rafter.quantize(2 * x).dequantize(),
-        lambda x, w: rafter.attention(*[x[None, :, None]] * 3)[0, :, 0],
-        lambda x, w: rafter.attention(*[x[None, :, None]] * 3, return_lse=True)[1],
     ],
 )
 @pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # PyTorch's own, in forward mode.

@@ -4,6 +4,7 @@ Nothing else has to: `import rafter` does so if PyTorch is there by then, as doe
 that is traced or has a gradient. Call the functions of `rafter`, and not those in here.
 """
 
+from rafter.ops import _attention_gradient as _attention_gradient
 from rafter.ops._attention import attention as attention
 from rafter.ops._linear import linear as linear
 from rafter.ops._moe import experts as experts

@@ -17,7 +17,7 @@ ATTENTION = Operator(
     Tensor? cu_seqlens_k=None, SymInt? max_seqlen_q=None, SymInt? max_seqlen_k=None,
     Tensor? kv_lens=None, Tensor? page_table=None, Factor? q_descale=None, Factor? k_descale=None,
     Factor? v_descale=None, bool top_left=False, int splits=0, ScalarType? out_dtype=None,
-    str? backend=None) -> (Tensor out, Tensor lse)""",
+    str? backend=None, bool deterministic=False) -> (Tensor out, Tensor lse)""",
     partial(unwrap(_attention.attention), return_lse=True),
     lambda call: _attention.allocate(call.q, call.v, True, call.out_dtype, None),
 )
