@@ -47,7 +47,9 @@ class Case(NamedTuple):
         return full / 2 if self.causal else full
 
 
-def plain_attention(operands: Operands, hidden: torch.Tensor | None, fp8: bool = False) -> torch.Tensor:
+def plain_attention(
+    operands: Operands, hidden: torch.Tensor | None, fp8: bool = False
+) -> torch.Tensor:
     """Two products around a softmax, in the operands' dtype. `fp8` rounds the weights too."""
     q, k, v = (x.transpose(1, 2) for x in operands)
     grouped = (q * q.shape[-1] ** -0.5).reshape(*k.shape[:2], -1, q.shape[-1])
@@ -154,5 +156,7 @@ def contenders(case: Case, ours: Sequence[str]) -> list[Contender]:
     # In a long prefill, plain attention's scores flush the cache by themselves.
     scores_bytes = 2 * case.batch * case.heads * case.queries * case.length
     plain_operands = bhsd[: copies_for(scores_bytes)]
-    entries.append(entry("plain", lambda i: plain_attention(plain_operands[i], hidden), plain_operands))
+    entries.append(
+        entry("plain", lambda i: plain_attention(plain_operands[i], hidden), plain_operands)
+    )
     return entries

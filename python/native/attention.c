@@ -8,7 +8,8 @@ typedef struct tensor_field {
 } tensor_field;
 
 /* Reads a tuple of tensors, which come in the order of the fields. */
-static bool read_fields(rf_call *call, PyObject *tensors, const tensor_field *fields, size_t count, float *descales) {
+static bool read_fields(rf_call *call, PyObject *tensors, const tensor_field *fields, size_t count,
+                        float *descales) {
   for (Py_ssize_t i = 0; i < (Py_ssize_t)count; i++) {
     const char *name = fields[i].name;
     PyObject *object = PyTuple_GetItem(tensors, i);
@@ -86,13 +87,17 @@ PyObject *rf_py_attention_backward(PyObject *module, PyObject *arguments) {
     return NULL;
 
   rafter_attention_args forward = {RAFTER_ARGS(rafter_attention_args)};
-  rafter_attention_backward_args args = {RAFTER_ARGS(rafter_attention_backward_args), .forward = &forward,
+  rafter_attention_backward_args args = {
+      RAFTER_ARGS(rafter_attention_backward_args), .forward = &forward,
       .flags = deterministic ? RAFTER_ATTENTION_BACKWARD_DETERMINISTIC : 0};
   rf_call call = {0};
   float descales[3];
-  bool ok = read_forward(&call, forward_arguments, descales, &forward) && read_gradients(&call, gradients, &args);
+  bool ok = read_forward(&call, forward_arguments, descales, &forward) &&
+            read_gradients(&call, gradients, &args);
   args.backend = forward.backend;
-  ok = ok && rf_succeeded(rafter_attention_backward_workspace_size(call.context, &args, &args.workspace_size)) &&
+  ok = ok &&
+       rf_succeeded(
+           rafter_attention_backward_workspace_size(call.context, &args, &args.workspace_size)) &&
        rf_call_workspace(&call, args.workspace_size, &args.workspace);
   if (ok) RF_RUN(ok, rafter_attention_backward(call.context, &args, call.stream));
   return rf_call_end(&call, ok);

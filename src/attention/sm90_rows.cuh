@@ -31,16 +31,16 @@ inline rafter_status make_rows_map(const char *name, const rf_head_tensor &tenso
   const rf_rows_planes planes = rf_rows_planes_of(&tensor, &extent);
   rows->head_planes = (int)planes.per_head;
   rows->batch_planes = (int)planes.per_batch;
-  return make_tensor_map(name,
-                         {tensor.data,
-                          (int)bytes,
-                          5,
-                          {(uint64_t)extent.dim, kRowsEdge, (uint64_t)extent.tokens + 2,
-                           (uint64_t)planes.count, kRowsEdge + 1},
-                          {token_bytes, token_bytes, planes.stride * bytes,
-                           RF_ROWS_TOKEN_BYTES_LIMIT - token_bytes},
-                          {(uint32_t)(kSlabBytes / bytes), (uint32_t)box_rows, 1, 1, 1}},
-                         &rows->map);
+  return make_tensor_map(
+      name,
+      {tensor.data,
+       (int)bytes,
+       5,
+       {(uint64_t)extent.dim, kRowsEdge, (uint64_t)extent.tokens + 2, (uint64_t)planes.count,
+        kRowsEdge + 1},
+       {token_bytes, token_bytes, planes.stride * bytes, RF_ROWS_TOKEN_BYTES_LIMIT - token_bytes},
+       {(uint32_t)(kSlabBytes / bytes), (uint32_t)box_rows, 1, 1, 1}},
+      &rows->map);
 }
 
 // Where `count` rows from `token` on begin. `batch` counts sequences or pages.

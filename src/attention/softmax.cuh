@@ -84,7 +84,8 @@ struct TileMask {
   uint32_t rows[2];
 
   // `query` is the thread's first row, and column 0 is `first_key`.
-  __device__ static TileMask of_rows(const rf_attention_problem &problem, const rf_sequence &sequence, int query, int first_key) {
+  __device__ static TileMask of_rows(const rf_attention_problem &problem,
+                                     const rf_sequence &sequence, int query, int first_key) {
     const int own_first_key = first_key + lane_index() % 4 * 2;
     const auto bits_from = [&](int key) {
       const uint32_t columns = max(key - own_first_key, 0);
@@ -102,7 +103,8 @@ struct TileMask {
 
 // As mask_scores, in fewer registers: the compiler moves the bits into predicates seven at a time.
 template <int kCount>
-__device__ inline void apply_mask(float (&scores)[kCount], const TileMask &mask, float hidden = -INFINITY) {
+__device__ inline void apply_mask(float (&scores)[kCount], const TileMask &mask,
+                                  float hidden = -INFINITY) {
 #pragma unroll
   for (int half = 0; half < 2; half++) {
 #pragma unroll

@@ -206,8 +206,11 @@ static rf_backward_problem problem_of(rafter_backend backend, int dim, int lengt
                                            .max_seqlen_q = length,
                                            .max_seqlen_k = length,
                                            .q.dtype = RAFTER_BF16,
+                                           .k.dtype = RAFTER_BF16,
+                                           .v.dtype = RAFTER_BF16,
                                            .window_left = RF_NO_WINDOW,
-                                           .backend = backend}};
+                                           .backend = backend},
+                               .given_d_out.dtype = RAFTER_BF16};
 }
 
 static void plans_fit_every_gpu_in_memory_linear_in_length(void **state) {

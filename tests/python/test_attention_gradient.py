@@ -107,7 +107,9 @@ def test_only_the_lse_is_used(target):
     q, k, v = leaves(target.device, torch.float16, *[(1, 20, 2, 16)] * 3)
     lse = rafter.attention(q, k, v, return_lse=True, backend=target.backend)[1]
     gradients = torch.autograd.grad(lse.sum(), (q, k, v))
-    assert_gradients(gradients, [q[0], k[0], v[0]], torch.zeros_like(q[0]), [(20, 20)], lse[0] * 0 + 1)
+    assert_gradients(
+        gradients, [q[0], k[0], v[0]], torch.zeros_like(q[0]), [(20, 20)], lse[0] * 0 + 1
+    )
 
 
 def test_keys_past_kv_lens_get_zero(target):

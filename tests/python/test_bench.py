@@ -44,6 +44,16 @@ def test_every_attention_suite(tmp_path):
     assert len(record["bars"]) == 13
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="cuDNN would plan every shape, slowly")
+def test_attention_backward(tmp_path):
+    import attention_backward
+
+    record = record_of(attention_backward, tmp_path / "backward.json")
+    ours = [result for result in record["results"] if result["kernel"].startswith("rafter")]
+    assert len(ours) == 16
+    assert all(0 < result["error_share"] <= 1 for result in ours)
+
+
 def test_a_preset(tmp_path, capsys):
     import attention
 

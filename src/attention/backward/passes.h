@@ -12,7 +12,13 @@
 RF_BEGIN_C
 
 /* What a pass sums for its own rows. */
-typedef enum rf_gradients { RF_DQ, RF_DK, RF_DV, RF_DK_AND_DV, RF_ALL_GRADIENTS /* Those two, and a share of dq. */ } rf_gradients;
+typedef enum rf_gradients {
+  RF_DQ,
+  RF_DK,
+  RF_DV,
+  RF_DK_AND_DV,
+  RF_ALL_GRADIENTS /* Those two, and a share of dq. */
+} rf_gradients;
 
 RF_INLINE int64_t rf_own_slots(const rf_attention_problem *problem, bool owns_keys, int rows) {
   return rf_slot_count(owns_keys ? problem->cu_seqlens_k : problem->cu_seqlens_q, problem->batch,

@@ -1,7 +1,6 @@
 #include "attention/backward/plan.h"
 
 #include <stdio.h>
-#include <stdlib.h> // SCRATCH
 
 #include "attention/backward/reference.h"
 #include "model/machine.h"
@@ -49,15 +48,12 @@ int rf_backward_candidates(const rf_gpu *gpu, const rf_backward_problem *problem
   }
   rf_attention_kernel kernels[RF_ATTENTION_MAX_KERNELS];
   rafter_backend backend = problem->forward.backend;
-  int count = backend == RAFTER_BACKEND_SM90 ? rf_backward_sm90_candidates(gpu, problem, kernels) : 0;
+  int count =
+      backend == RAFTER_BACKEND_SM90 ? rf_backward_sm90_candidates(gpu, problem, kernels) : 0;
   if (count == 0) {
     backend = RAFTER_BACKEND_SM80;
     count = rf_backward_sm80_candidates(gpu, problem, kernels);
   }
-  const int base = count; // SCRATCH
-  for (const char *k = getenv("KNOBS"); k && *k; k++) // SCRATCH
-    for (int i = 0; i < base; i++) // SCRATCH
-      if (kernels[i].threads == 512 || *k == '1') kernels[count] = kernels[i], kernels[count++].cluster = *k - '0' + 1; // SCRATCH
   for (int i = 0; i < count; i++) plans[i] = (rf_backward_plan){backend, kernels[i]};
   return count;
 }
@@ -82,7 +78,7 @@ void rf_backward_plan_name(const rf_backward_plan *plan, char *text, size_t capa
   if (plan->backend == RAFTER_BACKEND_CPU)
     snprintf(text, capacity, "%s", backend);
   else
-    snprintf(text, capacity, "%s-backward%d-q%dk%d", backend, kernel->variant + 100 * (kernel->cluster - 1), kernel->tile_q,
+    snprintf(text, capacity, "%s-backward%d-q%dk%d", backend, kernel->variant, kernel->tile_q,
              kernel->tile_k);
 }
 
@@ -107,8 +103,7 @@ static rf_backward_problem with_workspace(const rf_backward_problem *given) {
 
 static rafter_status launch_kernels(const rf_backward_problem *given, const rf_backward_plan *plan,
                                     rafter_stream stream) {
-  rf_backward_problem problem = with_workspace(given);
-  problem.forward.splits = plan->kernel.cluster - 1; // SCRATCH
+  const rf_backward_problem problem = with_workspace(given);
   if (plan->backend == RAFTER_BACKEND_SM90)
     RF_TRY(RF_WITH_CUDA(rf_backward_sm90_launch(&problem, &plan->kernel, stream)));
   else

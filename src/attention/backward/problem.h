@@ -52,9 +52,11 @@ typedef struct rf_slot_queries {
 RF_INLINE rf_slot_queries rf_queries_of_slot(const rf_attention_problem *problem, int slot) {
   rf_slot_queries queries = {0, 0, 0};
   if (problem->batch == 0) return queries;
-  queries.index = rf_sequence_of_slot(problem->cu_seqlens_q, problem->batch, problem->q_capacity, RF_SLOT_ROWS, slot);
+  queries.index = rf_sequence_of_slot(problem->cu_seqlens_q, problem->batch, problem->q_capacity,
+                                      RF_SLOT_ROWS, slot);
   const rf_sequence sequence = rf_sequence_at(problem, queries.index);
-  const int64_t first = (int64_t)slot * RF_SLOT_ROWS - rf_padded_row(problem, queries.index, &sequence, 0);
+  const int64_t first =
+      (int64_t)slot * RF_SLOT_ROWS - rf_padded_row(problem, queries.index, &sequence, 0);
   if (first < 0 || first >= sequence.q_len) return queries;
   queries.first_token = sequence.q_start + (int)first;
   queries.count = sequence.q_len - (int)first;

@@ -1,5 +1,5 @@
-// Attention's gradients for every GPU from A100 on, in the passes of passes.h: one for dq, and one or
-// two for dk and dv. Each sum stays in one thread, so the result is deterministic.
+// Attention's gradients for every GPU from A100 on, in the passes of passes.h: one for dq, and one
+// or two for dk and dv. Each sum stays in one thread, so the result is deterministic.
 #include "attention/backward/sm80_shapes.h"
 #include "attention/backward/weights.cuh"
 #include "attention/sm80_tile.cuh"
@@ -70,8 +70,8 @@ struct Stage {
         lse_log2(first + 2 * rows.kBytes + step % 2 * 2 * kValueBytes),
         delta(lse_log2 + kValueBytes) {}
 
-  __device__ void load(const rf_backward_problem &problem, const View &view, const rf_own_rows &work,
-                       int head, int tile) const {
+  __device__ void load(const rf_backward_problem &problem, const View &view,
+                       const rf_own_rows &work, int head, int tile) const {
     const int first_token = work.sequence.k_start + tile * kRows;
     const int count = work.sequence.k_len - tile * kRows;
     load_rows(rows.scoring, view.streamed_scoring, work.index, first_token, head, count,
@@ -111,7 +111,9 @@ __global__ void __launch_bounds__(kThreads)
   extern __shared__ __align__(kPanelRowBytes) uint8_t shared[];
   // Under a causal mask the first keys and the last queries take longest, so they go first.
   const int place = (int)blockIdx.x % view.slots;
-  const rf_own_rows work = rf_own_rows_at(&problem.forward, C::kOwnsKeys, kOwnRows, (int)blockIdx.x / view.slots, C::kOwnsKeys ? place : view.slots - 1 - place);
+  const rf_own_rows work =
+      rf_own_rows_at(&problem.forward, C::kOwnsKeys, kOwnRows, (int)blockIdx.x / view.slots,
+                     C::kOwnsKeys ? place : view.slots - 1 - place);
   if (work.first_row < 0) return;
   const rf_attention_problem &mask = view.mask;
   const Side<C, kOwnRows> own(shared_address(shared));
@@ -128,8 +130,7 @@ __global__ void __launch_bounds__(kThreads)
     load_rows(own.scoring, view.own_scoring, work.index, first_token, work.head, count,
               mask.qk_dim);
     if (C::kSumsScoring)
-      load_rows(own.mixing, view.own_mixing, work.index, first_token, work.head, count,
-                mask.v_dim);
+      load_rows(own.mixing, view.own_mixing, work.index, first_token, work.head, count, mask.v_dim);
     Stage<C>(stages, 0).load(problem, view, work, head, tile);
   }
 

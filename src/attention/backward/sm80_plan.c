@@ -20,7 +20,8 @@ static int shared_bytes(const rf_sm80_backward_tile *tile) {
 
 static double visible_pairs(const rf_attention_problem *problem) {
   const int rows = RF_SM80_BACKWARD_OWN_ROWS;
-  return rf_own_blocks(problem, false, rows) * rows * rf_streamed_rows_of(problem, false, rows, rows).mean;
+  return rf_own_blocks(problem, false, rows) * rows *
+         rf_streamed_rows_of(problem, false, rows, rows).mean;
 }
 
 static double predict_us(const rf_gpu *gpu, const rf_attention_problem *problem,

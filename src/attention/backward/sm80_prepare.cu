@@ -1,6 +1,6 @@
 // The small kernels before and after the backward pass's main ones, for every GPU.
 #include "attention/backward/plan.h"
-#include "attention/backward/weights.cuh"
+#include "attention/softmax.cuh"
 #include "device/chain.cuh"
 #include "device/vector.cuh"
 
@@ -39,6 +39,13 @@ __device__ __noinline__ void copy_d_out(const rf_backward_problem &problem, int 
     values[i] = from[(column + i) * problem.given_d_out_column_stride];
   *reinterpret_cast<uint4 *>(row_of(problem.d_out, index, token, head) + column) =
       bit_cast<uint4>(values);
+}
+
+// The LSE was rounded, so a huge logit may exceed it by enough to overflow its weight. Such an LSE,
+// which has no bits after the point anyway, is raised beyond that error.
+__device__ float to_log2_above_logits(float lse) {
+  const float log2 = lse * kLog2E;
+  return fabsf(log2) > 0x1p22F ? fmaf(fabsf(log2), 0x1p-20F, log2) : log2;
 }
 
 template <rafter_dtype kType>
@@ -85,7 +92,7 @@ __device__ void prepare_slot(const rf_backward_problem &problem, int slot, int h
   }
   const bool unused = lse == -CUDART_INF_F;
   const int64_t at = head * rf_padded_rows(&forward) + (int64_t)slot * RF_SLOT_ROWS + row;
-  problem.lse_log2[at] = unused ? CUDART_INF_F : lse * kLog2E;
+  problem.lse_log2[at] = unused ? CUDART_INF_F : to_log2_above_logits(lse);
   problem.delta[at] = unused ? 0 : delta;
 }
 
@@ -174,7 +181,7 @@ __global__ void __launch_bounds__(kSinkThreads)
   const int64_t rows = rf_padded_rows(&problem.forward);
   float sum = 0;
   for (int64_t i = head * rows + threadIdx.x; i < (head + 1) * rows; i += kSinkThreads)
-    sum -= weight_from_exponent(sink_log2 - problem.lse_log2[i]) * problem.delta[i];
+    sum -= fast_exp2(sink_log2 - problem.lse_log2[i]) * problem.delta[i];
   sum = warp_sum(sum);
   if (lane_index() == 0) warp_sums[threadIdx.x / kWarpSize] = sum;
   __syncthreads();

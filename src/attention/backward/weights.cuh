@@ -6,12 +6,6 @@
 
 namespace rf {
 
-// The LSE was rounded, so a huge logit may exceed it by enough to overflow. NaN stays NaN.
-__device__ inline float weight_from_exponent(float exponent) {
-  asm("min.NaN.f32 %0, %0, 0f00000000;" : "+f"(exponent));
-  return fast_exp2(exponent);
-}
-
 // A value of each query, for the elements of a thread's scores.
 template <bool kOwnsKeys>
 struct QueryValues {
@@ -36,23 +30,42 @@ struct QueryValues {
   }
 };
 
-template <bool kOwnsKeys, int kCount>
-__device__ inline void to_weights(float (&scores)[kCount], float to_log2, const QueryValues<kOwnsKeys> &lse_log2) {
-  lse_log2.template for_each<kCount>([&](int i, float lse) {
-    scores[i] = weight_from_exponent(fmaf(scores[i], to_log2, -lse));
-  });
+// The same, read ahead of their use: beside wgmma, shared memory is slow to answer.
+template <int kScores>
+struct HeldColumnValues {
+  float2 pairs[kScores / 4];
+
+  __device__ explicit HeldColumnValues(const QueryValues<true> &values) {
+#pragma unroll
+    for (int i = 0; i < kScores; i += 4) pairs[i / 4] = values.pair_at(i);
+  }
+
+  template <int kCount, typename Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i++) visit(i, i % 2 ? pairs[i / 4].y : pairs[i / 4].x);
+  }
+};
+
+template <int kCount, typename Values>
+__device__ inline void to_weights(float (&scores)[kCount], float to_log2, const Values &lse_log2) {
+  lse_log2.template for_each<kCount>(
+      [&](int i, float lse) { scores[i] = fast_exp2(fmaf(scores[i], to_log2, -lse)); });
 }
 
 // Turns d_weights into the gradient of the scores before their scale.
-template <bool kOwnsKeys, int kCount>
-__device__ inline void to_d_scores(float (&d_weights)[kCount], const float (&weights)[kCount], const QueryValues<kOwnsKeys> &delta) {
-  delta.template for_each<kCount>([&](int i, float value) { d_weights[i] = (d_weights[i] - value) * weights[i]; });
+template <int kCount, typename Values>
+__device__ inline void to_d_scores(float (&d_weights)[kCount], const float (&weights)[kCount],
+                                   const Values &delta) {
+  delta.template for_each<kCount>(
+      [&](int i, float value) { d_weights[i] = (d_weights[i] - value) * weights[i]; });
 }
 
 // Both of those under a soft cap, whose derivative needs the score.
-template <bool kOwnsKeys, int kCount>
-__device__ inline void differentiate_capped(float (&scores)[kCount], float (&d_weights)[kCount], const rf_attention_problem &problem,
-                                            const QueryValues<kOwnsKeys> &lse_log2, const QueryValues<kOwnsKeys> &delta) {
+template <int kCount, typename Values>
+__device__ inline void differentiate_capped(float (&scores)[kCount], float (&d_weights)[kCount],
+                                            const rf_attention_problem &problem,
+                                            const Values &lse_log2, const Values &delta) {
   const float inner = __fdividef(problem.scale, problem.softcap);
   delta.template for_each<kCount>([&](int i, float value) {
     scores[i] = fast_tanh(scores[i] * inner);

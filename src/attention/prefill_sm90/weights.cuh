@@ -33,7 +33,8 @@ constexpr float kLargestTileSum = 32768;
 template <typename C>
 __device__ inline TileMask tile_mask(const Params &params, const Assignment &task, int step,
                                      int row) {
-  return TileMask::of_rows(params.problem, task.sequence, task.first_query + row, task.first_key + step * C::kTileK);
+  return TileMask::of_rows(params.problem, task.sequence, task.first_query + row,
+                           task.first_key + step * C::kTileK);
 }
 
 template <typename C>

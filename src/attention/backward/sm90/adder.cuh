@@ -8,13 +8,8 @@
 namespace rf::backward {
 
 // Adds a warp's part of a piece to global memory, by way of its `staging` buffer.
-__device__ inline void add_to_sums(float4 *sums, const float (&piece)[kPieceValues], uint32_t staging, bool direct) {
-  if (direct) {
-#pragma unroll
-    for (int i = 0; i < kPieceValues; i += 4)
-      asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(sums + i / 4 * kWarpSize + lane_index()), "f"(piece[i]), "f"(piece[i + 1]), "f"(piece[i + 2]), "f"(piece[i + 3]) : "memory");
-    return;
-  }
+__device__ inline void add_to_sums(float4 *sums, const float (&piece)[kPieceValues],
+                                   uint32_t staging) {
   if (lane_index() == 0) bulk_wait_until_read();
   __syncwarp();
 #pragma unroll
@@ -24,8 +19,10 @@ __device__ inline void add_to_sums(float4 *sums, const float (&piece)[kPieceValu
   fence_async_proxy();
   __syncwarp();
   if (lane_index() == 0) {
-    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(sums),
-                 "r"(staging), "n"(kWarpPieceVectors * (int)sizeof(float4)) : "memory");
+    asm volatile(
+        "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(sums),
+        "r"(staging), "n"(kWarpPieceVectors * (int)sizeof(float4))
+        : "memory");
     bulk_commit();
   }
   __syncwarp();
@@ -35,13 +32,15 @@ template <typename C>
 __device__ inline void run_adder_warp(const Params &params, int warp) {
   constexpr int kSlabs = C::kQkDim / kSlabColumns, kPieces = C::kRows / kGroupRows * kSlabs;
   static_assert(kPieceVectors * sizeof(float4) == RF_PASS_STAGING_BYTES, "it holds one piece");
-  const uint32_t staging = Shared<C>::at(Shared<C>::kStaging) + warp * kWarpPieceVectors * sizeof(float4);
+  const uint32_t staging =
+      Shared<C>::at(Shared<C>::kStaging) + warp * kWarpPieceVectors * sizeof(float4);
   Ring own = Shared<C>::own();
   auto d_scores = Shared<C>::d_scores();
   follow_tasks<C>([&](const Task &task) {
     own.wait_full();
     for_each_step<C>(params, task, [&](int tile, int head) {
-      float4 *sums = params.dq_sums + padded_row_of<C>(params, task, tile, head) * (C::kQkDim / 4) + warp * kWarpPieceVectors;
+      float4 *sums = params.dq_sums + padded_row_of<C>(params, task, tile, head) * (C::kQkDim / 4) +
+                     warp * kWarpPieceVectors;
       d_scores.wait_full();
 #pragma unroll 1
       for (int p = 0; p < kPieces; p++, sums += kPieceVectors) {
@@ -51,12 +50,13 @@ __device__ inline void run_adder_warp(const Params &params, int warp) {
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < kOwnRows / 16; i++)
-          wgmma<C::kType, true, true>(piece, along_rows<kOwnSlabBytes>(queries, i), along_rows<kOwnSlabBytes>(keys, i), i > 0);
+          wgmma<C::kType, true, true>(piece, along_rows<kOwnSlabBytes>(queries, i),
+                                      along_rows<kOwnSlabBytes>(keys, i), i > 0);
         wgmma_commit();
         wgmma_wait<0>();
         pin_registers(piece);
         if (p == kPieces - 1) arrive_as_warp(d_scores.empty());
-        if (!(params.knobs & 4)) add_to_sums(sums, piece, staging, params.knobs & 2);
+        add_to_sums(sums, piece, staging);
       }
       d_scores.advance();
     });

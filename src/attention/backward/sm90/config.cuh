@@ -1,5 +1,5 @@
-// What the parts of the Hopper backward kernel share: its arguments, its compile-time shape, and the
-// layout of shared memory.
+// What the parts of the Hopper backward kernel share: its arguments, its compile-time shape, and
+// the layout of shared memory.
 #pragma once
 
 #include "attention/backward/sm90/shapes.h"
@@ -33,7 +33,6 @@ struct Params {
   // A ticket is a slot of a head. Slots come in runs: a sequence's, or all if they are packed.
   int tickets, slots, run_slots;
   int last_runs; // These end the pass, so the longest slots of them all go first.
-  int knobs;
 };
 
 template <rafter_dtype kOperandType, int kShapeIndex, bool kHasCap>
@@ -47,6 +46,9 @@ struct Config {
   static constexpr bool kSumsMixing = kOwnsKeys && kShape.gradients != RF_DK;
   static constexpr bool kAddsDq = kShape.gradients == RF_ALL_GRADIENTS;
   static constexpr bool kCapped = kHasCap;
+
+  // Whether a step's LSE and delta fit in registers beside its scores.
+  static constexpr bool kHoldsValues = kOwnsKeys && (kAddsDq || kRows < 128);
 
   static constexpr int kThreads = rf_pass_threads(kShape);
   static constexpr int kConsumerRegisters = kAddsDq ? 208 : 232;
@@ -133,8 +135,8 @@ __device__ inline void follow_tasks(Work work) {
   }
 }
 
-// Calls step(tile, head) for each of a task's streamed tiles. They start from the end that all tasks
-// of a causal sequence have in common, so that blocks which start together meet in L2.
+// Calls step(tile, head) for each of a task's streamed tiles. They start from the end that all
+// tasks of a causal sequence have in common, so that blocks which start together meet in L2.
 template <typename C, typename Step>
 __device__ inline void for_each_step(const Params &params, const Task &task, Step step) {
   const int begin = uniform(task.tiles.begin), end = uniform(task.tiles.end);
@@ -152,8 +154,10 @@ __device__ inline void for_each_step(const Params &params, const Task &task, Ste
 
 // Where a streamed tile of queries is in the per-query arrays.
 template <typename C>
-__device__ inline int64_t padded_row_of(const Params &params, const Task &task, int tile, int head) {
-  return task.own.first_query_value + (task.own.first_streamed_head + head) * params.padded_rows + tile * C::kRows;
+__device__ inline int64_t padded_row_of(const Params &params, const Task &task, int tile,
+                                        int head) {
+  return task.own.first_query_value + (task.own.first_streamed_head + head) * params.padded_rows +
+         tile * C::kRows;
 }
 
 // A tile as an operand whose product sums over its columns, from `step` times 16 of them on.

@@ -25,7 +25,8 @@ public:
       own.advance();
       const rf_backward_problem &problem = params.problem;
       if constexpr (C::kSumsScoring)
-        store(task, sums.scoring, params.mask.scale, C::kOwnsKeys ? problem.dk : problem.dq, params.mask.qk_dim);
+        store(task, sums.scoring, params.mask.scale, C::kOwnsKeys ? problem.dk : problem.dq,
+              params.mask.qk_dim);
       if constexpr (C::kSumsMixing) store(task, sums.mixing, 1, problem.dv, params.mask.v_dim);
     });
   }
@@ -44,23 +45,24 @@ private:
   TileRing<C::kScoringBytes> scoring = Shared<C>::scoring();
   TileRing<C::kMixingBytes> mixing = Shared<C>::mixing();
   TileRing<C::kDScoreBytes> shared_d_scores = Shared<C>::d_scores();
-  QueryValues<C::kOwnsKeys> lse_log2 = {}, delta = {};
+  QueryValues<C::kOwnsKeys> lse_values = {}, delta_values = {};
 
   __device__ int first_row(const Task &task) const { return task.own.first_row + warp * kWarpRows; }
 
-  // The warpgroups take turns at starting a step, so one's exponentials meet the other's products.
+  // The warpgroups take turns at the exponentials, so that those meet the other's products.
   __device__ void await_turn() const {
-    if (params.knobs & 1) named_barrier_sync(1 + warp / kGroupWarps, 2 * kWarpgroupSize);
+    named_barrier_sync(1 + warp / kGroupWarps, 2 * kWarpgroupSize);
   }
   __device__ void pass_turn() const {
-    if (params.knobs & 1) named_barrier_arrive(2 - warp / kGroupWarps, 2 * kWarpgroupSize);
+    named_barrier_arrive(2 - warp / kGroupWarps, 2 * kWarpgroupSize);
   }
 
   __device__ void load_query_values(const Task &task) {
-    const int64_t at = task.own.first_query_value + task.own.head * params.padded_rows + first_row(task) + lane_index() / 4;
+    const int64_t at = task.own.first_query_value + task.own.head * params.padded_rows +
+                       first_row(task) + lane_index() / 4;
     for (int half = 0; half < 2; half++) {
-      lse_log2.of_rows[half] = params.problem.lse_log2[at + 8 * half];
-      delta.of_rows[half] = params.problem.delta[at + 8 * half];
+      lse_values.of_rows[half] = params.problem.lse_log2[at + 8 * half];
+      delta_values.of_rows[half] = params.problem.delta[at + 8 * half];
     }
   }
 
@@ -71,13 +73,15 @@ private:
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < kDim / 16; i++)
-      wgmma<C::kType>(result, along_columns<kOwnSlabBytes>(own, i), along_columns<C::kTileSlabBytes>(streamed, i), i > 0);
+      wgmma<C::kType>(result, along_columns<kOwnSlabBytes>(own, i),
+                      along_columns<C::kTileSlabBytes>(streamed, i), i > 0);
     wgmma_commit();
   }
 
   // Starts sums += factors * streamed.
   template <int kCount>
-  __device__ static void add_rows(float (&sums)[kCount], const Operand &factors, uint32_t streamed) {
+  __device__ static void add_rows(float (&sums)[kCount], const Operand &factors,
+                                  uint32_t streamed) {
     wgmma_fence();
 #pragma unroll
     for (int i = 0; i < kRowSteps; i++)
@@ -121,13 +125,21 @@ private:
   __device__ void start_scores(Scores &scores) {
     scoring.wait_full();
     multiply_rows<C::kQkDim>(scores, Shared<C>::own_scoring(), scoring.tile());
-    lse_log2.of_columns = Shared<C>::lse_log2(scoring.stage);
-    delta.of_columns = Shared<C>::delta(scoring.stage);
+    lse_values.of_columns = Shared<C>::lse_log2(scoring.stage);
+    delta_values.of_columns = Shared<C>::delta(scoring.stage);
   }
 
   __device__ void start_d_weights(Scores &d_weights) {
     mixing.wait_full();
     multiply_rows<C::kVDim>(d_weights, Shared<C>::own_mixing(), mixing.tile());
+  }
+
+  // Takes the values into registers now, where there is room for them.
+  __device__ static auto held(const QueryValues<C::kOwnsKeys> &values) {
+    if constexpr (C::kHoldsValues)
+      return HeldColumnValues<kScores>(values);
+    else
+      return values;
   }
 
   template <int kPending, int kCount>
@@ -155,6 +167,7 @@ private:
     Scores weights, d_scores;
     const bool needs_mask = rf_tile_needs_mask(&task.tiles, tile);
     start_scores(weights);
+    const auto lse_log2 = held(lse_values), delta = held(delta_values);
     start_d_weights(d_scores);
     await_turn();
     await<1>(weights);
@@ -182,6 +195,7 @@ private:
     Scores unused = {};
     const bool needs_mask = rf_tile_needs_mask(&task.tiles, tile);
     start_scores(weights);
+    const auto lse_log2 = held(lse_values);
     await_turn();
     await<0>(weights);
     if constexpr (C::kCapped)
@@ -212,6 +226,7 @@ private:
     find_weights(task, tile, d_scores, packed_weights); // One accumulator serves both products.
     start_d_weights(d_scores);
     add_rows(sums.mixing, packed_weights, mixing.tile());
+    const auto delta = held(delta_values);
     await<0>(d_scores);
     pin_registers(sums.mixing);
     release(mixing);
@@ -230,17 +245,20 @@ private:
   __device__ void step(const Task &task, int tile, Sums &sums) {
     if constexpr (!C::kSumsScoring)
       step_for_dv(task, tile, sums);
-    else if constexpr (C::kAddsDq && C::kRows * C::kQkDim > 64 * 64)
+    else if constexpr (C::kAddsDq)
       step_in_turn(task, tile, sums);
     else
       step_together(task, tile, sums);
   }
 
   template <int kCount>
-  __device__ void store(const Task &task, const float (&sums)[kCount], float factor, const rf_head_tensor &gradient, int dim) const {
+  __device__ void store(const Task &task, const float (&sums)[kCount], float factor,
+                        const rf_head_tensor &gradient, int dim) const {
     const rf_own_rows &own = task.own;
-    const int64_t first = rf_row_offset(&gradient, own.index, own.sequence.q_start + first_row(task), own.head);
-    store_warp_rows<C::kType>(sums, factor, static_cast<uint16_t *>(gradient.data) + first, gradient.token_stride, own.sequence.q_len - first_row(task), dim);
+    const int64_t first =
+        rf_row_offset(&gradient, own.index, own.sequence.q_start + first_row(task), own.head);
+    store_warp_rows<C::kType>(sums, factor, static_cast<uint16_t *>(gradient.data) + first,
+                              gradient.token_stride, own.sequence.q_len - first_row(task), dim);
   }
 };
 

@@ -1,4 +1,5 @@
-// The Hopper backward kernel: two consumer warpgroups, a producer, and where it fits an adder of dq.
+// The Hopper backward kernel: two consumer warpgroups, a producer, and where it fits an adder of
+// dq.
 #pragma once
 
 #include "attention/backward/sm90/adder.cuh"
@@ -8,7 +9,8 @@
 
 namespace rf::backward {
 
-constexpr int kScoringWarp = kConsumerWarps, kMixingWarp = kScoringWarp + 1, kOwnWarp = kScoringWarp + 2;
+constexpr int kScoringWarp = kConsumerWarps, kMixingWarp = kScoringWarp + 1,
+              kOwnWarp = kScoringWarp + 2;
 constexpr int kFirstAdderWarp = kConsumerWarps + kGroupWarps;
 
 template <typename C>
@@ -27,7 +29,8 @@ __global__ void __launch_bounds__(C::kThreads, 1)
     attention_backward(const __grid_constant__ Params params) {
   const int warp = warp_index();
   if (warp == kScoringWarp) init_barriers<C>();
-  if (warp == kOwnWarp && lane_index() < 4) prefetch_tensor_map((&params.own_scoring)[lane_index()].map);
+  if (warp == kOwnWarp && lane_index() < 4)
+    prefetch_tensor_map((&params.own_scoring)[lane_index()].map);
   __syncthreads();
   wait_for_previous_kernel();
   allow_next_kernel();
@@ -48,12 +51,14 @@ __global__ void __launch_bounds__(C::kThreads, 1)
 
 // Launches pass `shape` of the table, which is one of those from kShape on.
 template <rafter_dtype kType, int kShape = 0>
-rafter_status launch_shape(int shape, const Launch &grid, rafter_stream stream, const Params &params) {
+rafter_status launch_shape(int shape, const Launch &grid, rafter_stream stream,
+                           const Params &params) {
   if constexpr (kShape + 1 < RF_COUNT(rf_pass_shapes))
     if (shape > kShape) return launch_shape<kType, kShape + 1>(shape, grid, stream, params);
   const char *name = "launching the sm90 backward kernel";
   if constexpr (rf_pass_shapes[kShape].gradients != RF_ALL_GRADIENTS)
-    if (params.mask.softcap > 0) return launch<attention_backward<Config<kType, kShape, true>>>(name, grid, stream, params);
+    if (params.mask.softcap > 0)
+      return launch<attention_backward<Config<kType, kShape, true>>>(name, grid, stream, params);
   return launch<attention_backward<Config<kType, kShape, false>>>(name, grid, stream, params);
 }
 

@@ -10,7 +10,9 @@ template <typename C>
 __device__ inline rf_own_rows rows_of_ticket(const Params &params, int ticket) {
   const int first_late = params.tickets - params.last_runs * params.run_slots;
   const int late = ticket - first_late;
-  const int place = late < 0 ? ticket : first_late + late % params.last_runs * params.run_slots + late / params.last_runs;
+  const int place =
+      late < 0 ? ticket
+               : first_late + late % params.last_runs * params.run_slots + late / params.last_runs;
   const int slot = place % params.slots;
   return rf_own_rows_at(&params.problem.forward, C::kOwnsKeys, kOwnRows, place / params.slots,
                         C::kOwnsKeys ? slot : params.slots - 1 - slot);
@@ -26,14 +28,16 @@ __device__ inline void draw_task(const Params &params, Task &task) {
     }
     task.own = rows_of_ticket<C>(params, ticket);
   } while (task.own.first_row < 0);
-  task.tiles = rf_visible_tiles(&params.mask, &task.own.sequence, task.own.first_row, kOwnRows, C::kRows);
+  task.tiles =
+      rf_visible_tiles(&params.mask, &task.own.sequence, task.own.first_row, kOwnRows, C::kRows);
   // Keys past the sequence would add to dq.
   if (C::kAddsDq && task.own.sequence.q_len - task.own.first_row < kOwnRows)
     task.tiles.clear_end = task.tiles.clear_begin;
 }
 
 template <int kRows, int kDim>
-__device__ inline void load_rows(uint32_t tile, const RowsMap &rows, int index, int head, int token, int count, Barrier landed) {
+__device__ inline void load_rows(uint32_t tile, const RowsMap &rows, int index, int head, int token,
+                                 int count, Barrier landed) {
   Coordinates5 from = rows_at(rows, index, head, token, min(count, kRows));
 #pragma unroll 1
   for (; from.x < kDim; from.x += kSlabColumns, tile += kRows * kSlabBytes)
@@ -44,11 +48,14 @@ template <typename C>
 __device__ inline void load_own_rows(const Params &params, const rf_own_rows &own, Ring &ring) {
   ring.wait_empty();
   if (elect_one()) {
-    const int token = own.sequence.q_start + own.first_row, count = own.sequence.q_len - own.first_row;
+    const int token = own.sequence.q_start + own.first_row,
+              count = own.sequence.q_len - own.first_row;
     ring.full().arrive_expecting(C::kOwnBytes);
-    load_rows<kOwnRows, C::kQkDim>(Shared<C>::own_scoring(), params.own_scoring, own.index, own.head, token, count, ring.full());
+    load_rows<kOwnRows, C::kQkDim>(Shared<C>::own_scoring(), params.own_scoring, own.index,
+                                   own.head, token, count, ring.full());
     if constexpr (C::kSumsScoring)
-      load_rows<kOwnRows, C::kVDim>(Shared<C>::own_mixing(), params.own_mixing, own.index, own.head, token, count, ring.full());
+      load_rows<kOwnRows, C::kVDim>(Shared<C>::own_mixing(), params.own_mixing, own.index, own.head,
+                                    token, count, ring.full());
   }
   __syncwarp();
   ring.advance();
@@ -56,19 +63,24 @@ __device__ inline void load_own_rows(const Params &params, const rf_own_rows &ow
 
 // `kScoring` or mixing; the former brings the per-query values along.
 template <typename C, bool kScoring, typename Tiles>
-__device__ inline void load_streamed_tile(const Params &params, const Task &task, int tile, int head, Tiles &ring) {
+__device__ inline void load_streamed_tile(const Params &params, const Task &task, int tile,
+                                          int head, Tiles &ring) {
   constexpr int kDim = kScoring ? C::kQkDim : C::kVDim;
   constexpr int kValueBytes = kScoring ? C::kValueBytes : 0;
   ring.wait_empty();
   if (elect_one()) {
     const rf_own_rows &own = task.own;
     ring.full().arrive_expecting(C::kRows * kDim * 2 + kValueBytes);
-    load_rows<C::kRows, kDim>(ring.tile(), kScoring ? params.streamed_scoring : params.streamed_mixing, own.index, own.first_streamed_head + head,
-                              own.sequence.k_start + tile * C::kRows, own.sequence.k_len - tile * C::kRows, ring.full());
+    load_rows<C::kRows, kDim>(
+        ring.tile(), kScoring ? params.streamed_scoring : params.streamed_mixing, own.index,
+        own.first_streamed_head + head, own.sequence.k_start + tile * C::kRows,
+        own.sequence.k_len - tile * C::kRows, ring.full());
     if constexpr (kValueBytes > 0) {
       const int64_t row = padded_row_of<C>(params, task, tile, head);
-      bulk_load(Shared<C>::lse_log2(ring.stage), params.problem.lse_log2 + row, kValueBytes / 2, ring.full());
-      bulk_load(Shared<C>::delta(ring.stage), params.problem.delta + row, kValueBytes / 2, ring.full());
+      bulk_load(Shared<C>::lse_log2(ring.stage), params.problem.lse_log2 + row, kValueBytes / 2,
+                ring.full());
+      bulk_load(Shared<C>::delta(ring.stage), params.problem.delta + row, kValueBytes / 2,
+                ring.full());
     }
   }
   __syncwarp();
@@ -116,7 +128,8 @@ __device__ inline void run_own_warp(const Params &params) {
     Coordinates5 from = rows_at(rows, own.index, own.head, own.sequence.q_start + own.first_row,
                                 min(own.sequence.q_len - own.first_row, kOwnRows));
     from.x = lane_index() / 2 * kSlabColumns;
-    if (from.x < (of_mixing ? C::kSumsScoring * C::kVDim : C::kQkDim)) tma_prefetch_l2(rows.map, from);
+    if (from.x < (of_mixing ? C::kSumsScoring * C::kVDim : C::kQkDim))
+      tma_prefetch_l2(rows.map, from);
     __syncwarp();
     load_own_rows<C>(params, own, ring);
   });

@@ -16,9 +16,9 @@
 RF_BEGIN_C
 
 enum {
-  RF_PASS_OWN_ROWS = 128,          /* Two warpgroups' worth. */
-  RF_PASS_CONTROL_BYTES = 512,     /* Barriers, and the queue of tasks. */
-  RF_PASS_D_SCORE_STAGES = 2,      /* Between the consumers and the warpgroup that sums dq. */
+  RF_PASS_OWN_ROWS = 128,           /* Two warpgroups' worth. */
+  RF_PASS_CONTROL_BYTES = 512,      /* Barriers, and the queue of tasks. */
+  RF_PASS_D_SCORE_STAGES = 2,       /* Between the consumers and the warpgroup that sums dq. */
   RF_PASS_STAGING_BYTES = 16 << 10, /* A piece of dq, on its way out. */
   /* The start of the kernel's workspace, with each pass's ticket counter. It also takes the reads
    * of a ragged tile that runs past the per-query arrays. */
@@ -35,18 +35,23 @@ typedef struct rf_pass_shape {
  * for about 200 floats: its sums, and a score or two for each two streamed rows. */
 RF_PASS_TABLE rf_pass_shape rf_pass_shapes[] = {
     {64, 64, RF_ALL_GRADIENTS, 128, 3},
-    {64, 64, RF_ALL_GRADIENTS, 64, 6},
-    {64, 64, RF_DK_AND_DV, 128, 4},   {64, 64, RF_DQ, 128, 4},
+    {64, 64, RF_DK_AND_DV, 128, 4},
+    {64, 64, RF_DQ, 128, 4},
     {128, 128, RF_ALL_GRADIENTS, 64, 3},
-    {128, 128, RF_DK_AND_DV, 64, 4},  {128, 128, RF_DQ, 96, 3},
-    {192, 128, RF_DK_AND_DV, 32, 6}, {192, 128, RF_DQ, 64, 3},
-    {256, 256, RF_DK, 48, 2},        {256, 256, RF_DV, 80, 2},
+    {128, 128, RF_DK_AND_DV, 64, 4},
+    {128, 128, RF_DQ, 96, 3},
+    {192, 128, RF_DK_AND_DV, 32, 6},
+    {192, 128, RF_DQ, 64, 3},
+    {256, 256, RF_DK, 48, 2},
+    {256, 256, RF_DV, 80, 2},
     {256, 256, RF_DQ, 48, 2},
 };
 
 RF_PASS_FUNCTION bool rf_pass_adds_dq(rf_pass_shape s) { return s.gradients == RF_ALL_GRADIENTS; }
 
-RF_PASS_FUNCTION bool rf_pass_is_last(rf_pass_shape s) { return s.gradients == RF_DQ || rf_pass_adds_dq(s); }
+RF_PASS_FUNCTION bool rf_pass_is_last(rf_pass_shape s) {
+  return s.gradients == RF_DQ || rf_pass_adds_dq(s);
+}
 
 RF_PASS_FUNCTION int rf_pass_own_bytes(rf_pass_shape s) {
   return RF_PASS_OWN_ROWS * 2 * (s.qk_dim + (s.gradients == RF_DV ? 0 : s.v_dim));

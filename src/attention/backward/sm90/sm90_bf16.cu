@@ -3,7 +3,8 @@
 
 namespace rf::backward {
 
-rafter_status launch_bf16(int shape, const Launch &grid, rafter_stream stream, const Params &params) {
+rafter_status launch_bf16(int shape, const Launch &grid, rafter_stream stream,
+                          const Params &params) {
   return launch_shape<RAFTER_BF16>(shape, grid, stream, params);
 }
 

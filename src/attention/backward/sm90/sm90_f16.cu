@@ -3,7 +3,8 @@
 
 namespace rf::backward {
 
-rafter_status launch_f16(int shape, const Launch &grid, rafter_stream stream, const Params &params) {
+rafter_status launch_f16(int shape, const Launch &grid, rafter_stream stream,
+                         const Params &params) {
   return launch_shape<RAFTER_F16>(shape, grid, stream, params);
 }
 

@@ -8,7 +8,8 @@ namespace rf::backward {
 
 // `first` is where the warp's first row and column go, and `rows` by `columns` from there exist.
 template <rafter_dtype kType, int kCount>
-__device__ inline void store_warp_rows(const float (&sums)[kCount], float factor, uint16_t *first, int64_t token_stride, int rows, int columns) {
+__device__ inline void store_warp_rows(const float (&sums)[kCount], float factor, uint16_t *first,
+                                       int64_t token_stride, int rows, int columns) {
   const int own_column = lane_index() % 4 * 8;
 #pragma unroll
   for (int half = 0; half < 2; half++) {
