@@ -28,10 +28,13 @@ LOCAL_MEMORY = re.compile(r"\b(LDL|STL)\b")
 NARROW_KERNELS = {"decode_kernel", "fp4_stream_gemm"}
 # Folders and kernels that only convert, route or move data.
 DATA_MOVERS = {
+    "backward_prepare",
+    "backward_sinks",
     "formats",
     "moe",
     "pack_activations",
     "reset_tickets",
+    "round_dq",
     "sum_splits",
     "widen_activations",
 }

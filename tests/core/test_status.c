@@ -105,7 +105,7 @@ static void each_thread_has_its_own_message(void **state) {
 }
 
 static void every_status_has_its_own_name(void **state) {
-  const int unknown = RAFTER_FILE_ERROR + 1;
+  const int unknown = RAFTER_PEER_ERROR + 1;
   assert_string_equal(rafter_status_name(unknown), "unknown");
   for (int status = 0; status < unknown; status++)
     for (int other = status + 1; other <= unknown; other++)
