@@ -28,6 +28,8 @@ cli_exit cli_roofline(int count, char **arguments);
 cli_exit cli_probe(int count, char **arguments);
 cli_exit cli_predict(int count, char **arguments);
 cli_exit cli_record(int count, char **arguments);
+cli_exit cli_fit(int count, char **arguments);
+cli_exit cli_validate(int count, char **arguments);
 
 bool cli_wants_help(int count, char **arguments);
 cli_exit cli_print_help(const cli_command *command);

@@ -14,6 +14,8 @@ static const struct {
     {"probe", "measure the tensor cores, memory and overheads of this GPU", cli_probe},
     {"predict", "say how long an operator or a model should take on any GPU, and why", cli_predict},
     {"record", "time the kernels on seeded shapes, for fit and validate", cli_record},
+    {"fit", "fit the models' constants to measured times", cli_fit},
+    {"validate", "compare predictions with measured times", cli_validate},
 };
 
 static cli_exit print_overview(void) {

@@ -9,6 +9,10 @@
 
 /* What two SMs lose in each instruction that waits for operands, as they keep in step. */
 #define TCGEN05_PAIR_CYCLES 1.2
+/* From issue to the barrier's signal, beyond the work itself; and what reaching a second SM adds.
+ */
+#define TCGEN05_PIPELINE_CYCLES 104.0
+#define TCGEN05_PAIR_SIGNAL_CYCLES 34.0
 
 enum { SHARED_BYTES_PER_CLOCK = 128, WGMMA_REGISTER_FLOOR_CYCLES = 13 };
 
@@ -43,10 +47,19 @@ double rf_wgmma_cycles(const rf_gpu *gpu, int n, bool a_in_registers) {
   return fmax(fmax(compute, feed), a_in_registers ? WGMMA_REGISTER_FLOOR_CYCLES : 0);
 }
 
+/* One SM takes as long for 64 rows as for 128. A pair folds its columns into the idle half. */
+static double tcgen05_compute_cycles(int m, int n, int sms) {
+  return n / 2.0 * (sms == 1 ? 1 : m / 256.0);
+}
+
+double rf_tcgen05_latency_cycles(int m, int n, int sms, bool a_in_shared) {
+  const double a_feed = a_in_shared ? (double)m / sms * 32 / SHARED_BYTES_PER_CLOCK : 0;
+  return TCGEN05_PIPELINE_CYCLES + (sms - 1) * TCGEN05_PAIR_SIGNAL_CYCLES + a_feed +
+         tcgen05_compute_cycles(m, n, sms);
+}
+
 double rf_tcgen05_cycles(int m, int n, int sms, bool a_in_shared) {
-  const double rows = (double)m / sms;
-  /* One SM takes as long for 64 rows as for 128. A pair folds its columns into the idle half. */
-  const double compute = n / 2.0 * (sms == 1 ? 1 : rows / 128);
+  const double rows = (double)m / sms, compute = tcgen05_compute_cycles(m, n, sms);
   const double feed = ((a_in_shared ? rows : 0) + (double)n / sms) * 32 / SHARED_BYTES_PER_CLOCK;
   return fmax(compute, feed + (sms == 1 ? 0 : TCGEN05_PAIR_CYCLES));
 }

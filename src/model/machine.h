@@ -23,6 +23,9 @@ double rf_wgmma_cycles(const rf_gpu *gpu, int n, bool a_in_registers);
  * two) holds its share of the M rows and of B. A that is not in shared memory is in TMEM. */
 double rf_tcgen05_cycles(int m, int n, int sms, bool a_in_shared);
 
+/* From the issue of a lone one until its result can be read. */
+double rf_tcgen05_latency_cycles(int m, int n, int sms, bool a_in_shared);
+
 /* Cycles that one SM spends on one m16n8k16 mma.sync, with all four tensor cores at work. */
 double rf_mma_sync_cycles(const rf_gpu *gpu);
 
