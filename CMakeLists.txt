@@ -41,7 +41,17 @@ set(system_libraries m pthread dl)
 
 if(RAFTER_CUDA)
   file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS src/*.cu)
-  rafter_set_architectures(${device_sources})
+  rafter_set_architectures(device_sources)
+  if(RAFTER_BLACKWELL)
+    set(cutlass_sources ${device_sources})
+    list(FILTER cutlass_sources INCLUDE REGEX ${blackwell_file})
+    list(REMOVE_ITEM device_sources ${cutlass_sources})
+    rafter_add_cutlass_objects(rafter_cutlass ${cutlass_sources})
+    list(APPEND rafter_object_libraries rafter_cutlass)
+    # Not for kernels, so that Hopper's need not be compiled again when the option changes.
+    target_compile_definitions(rafter_internal INTERFACE
+      $<$<COMPILE_LANGUAGE:C>:RAFTER_WITH_BLACKWELL>)
+  endif()
   add_library(rafter_device OBJECT ${device_sources})
   target_link_libraries(rafter_device PRIVATE rafter_internal)
   target_include_directories(rafter_internal SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})

@@ -9,7 +9,8 @@ static const rf_field check_options[] = {
      "quantize, gemm, attention, moe, or either of the last two with -backward; the option's name "
      "may be left out",
      false},
-    {"backend", "NAMES", "cpu, sm80 or sm90 ($RAFTER_BACKEND, or all that can run)", false},
+    {"backend", "NAMES", "cpu, sm80, sm90, sm100 or sm120 ($RAFTER_BACKEND, or all that can run)",
+     false},
     {"case", "PATTERNS", "only the cases whose names match, with * and ?", false},
     {"quick", NULL, "a few small cases in exact buffers, for compute-sanitizer", false},
     {"list", NULL, "name the cases, and run nothing", false},

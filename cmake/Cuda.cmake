@@ -1,6 +1,7 @@
 # Decides whether the GPU back ends are built, and for which GPUs. Leaves RAFTER_CUDA ON or OFF.
 set(RAFTER_CUDA AUTO CACHE STRING "Build the GPU back ends: ON, OFF, or AUTO where nvcc is found")
-set(RAFTER_ARCHITECTURES "sm_80;sm_90;compute_90" CACHE STRING
+set(usual_architectures sm_80 sm_90 compute_90)
+set(RAFTER_ARCHITECTURES "${usual_architectures}" CACHE STRING
     "Code for the portable kernels: sm_NN is machine code, compute_NN is PTX for later GPUs")
 
 if(RAFTER_CUDA STREQUAL AUTO)
@@ -23,16 +24,26 @@ if(RAFTER_CUDA)
   find_package(CUDAToolkit 12.3 REQUIRED)
 endif()
 
-# A file's name says what it is compiled for: sm90_*.cu for Hopper alone, the rest for every GPU.
-# Each architecture is compiled from source, so that __CUDA_ARCH__ is the GPU's own: a portable
-# kernel relies on that to wait for the kernel that it overlaps.
-function(rafter_set_architectures)
-  foreach(source ${ARGN})
+include(${CMAKE_CURRENT_LIST_DIR}/Blackwell.cmake)
+
+# A file's name says what it is compiled for: sm90_*.cu for Hopper alone, sm100_*.cu and sm120_*.cu
+# for a family of Blackwell, and the rest for every GPU. Each architecture is compiled from source,
+# so that __CUDA_ARCH__ is the GPU's own: a portable kernel relies on that to wait for the kernel
+# that it overlaps. The files that this build leaves out are removed from the list `variable`.
+set(blackwell_file "/(sm100|sm120)_[^/]*\\.cu$")
+function(rafter_set_architectures variable)
+  if(NOT RAFTER_BLACKWELL)
+    list(FILTER ${variable} EXCLUDE REGEX ${blackwell_file})
+  endif()
+  foreach(source ${${variable}})
     set(options ${RAFTER_ARCHITECTURES})
     if(source MATCHES "/sm90_[^/]*\\.cu$")
       set(options sm_90a)
+    elseif(source MATCHES ${blackwell_file})
+      string(REPLACE sm sm_ options ${CMAKE_MATCH_1}f)
     endif()
     list(TRANSFORM options REPLACE "^(sm|compute)_(.+)$" "-gencode=arch=compute_\\2,code=\\0")
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${options}")
   endforeach()
+  set(${variable} ${${variable}} PARENT_SCOPE)
 endfunction()

@@ -23,8 +23,8 @@ target_sources(rafter_lab PRIVATE built_in.c)
 
 if(RAFTER_CUDA)
   file(GLOB_RECURSE lab_kernels CONFIGURE_DEPENDS *.cu)
+  rafter_set_architectures(lab_kernels)
   target_sources(rafter_lab PRIVATE ${lab_kernels})
-  rafter_set_architectures(${lab_kernels})
   # CUPTI is loaded at run time. Some toolkits keep its headers apart, and some have none.
   if(TARGET CUDA::cupti)
     target_include_directories(rafter_lab SYSTEM PRIVATE

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh [python] [test] [lint] [inspect]
+# Usage: scripts/setup.sh [python] [test] [lint] [inspect] [cutlass] [ccache]
 # Installs what is missing, and says so first: the C tools from apt, and each named group of Python
-# packages into .venv, at the versions in scripts/requirements. It changes no other Python
-# environment, and installs neither CUDA nor a driver.
+# packages into .venv, at the versions in scripts/requirements. CUTLASS's headers go into .cutlass.
+# It changes no other Python environment, and installs neither CUDA nor a driver.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -104,12 +104,28 @@ install_torch() {
   fi
 }
 
-install_c_tools
+install_cutlass() {
+  local list=scripts/requirements/cutlass.txt folder=.cutlass
+  cmp -s $list $folder/installed.txt && return
+  make_venv
+  say "installing with pip into $folder: $(grep -v '^#' $list | xargs)"
+  rm -rf $folder
+  $venv/bin/pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+    --target $folder/package --requirement $list || fail "pip could not install $list"
+  mv $folder/package/cutlass_library/source/include $folder
+  rm -rf $folder/package
+  cp $list $folder/installed.txt
+}
+
+# CMake asks for CUTLASS alone, also under pip, where the tests' tools are not wanted.
+[[ $* == cutlass ]] || install_c_tools
 for group; do
   case $group in
   python) install_extension_needs ;;
   test) install_extension_needs; install_torch; pip_install test ;;
   lint | inspect) pip_install "$group" ;;
-  *) fail "unknown group \"$group\"; choose from python, test, lint and inspect" ;;
+  cutlass) install_cutlass ;;
+  ccache) has ccache || apt_install ccache ;;
+  *) fail "unknown group \"$group\"; choose from python, test, lint, inspect, cutlass and ccache" ;;
   esac
 done

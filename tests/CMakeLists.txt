@@ -14,7 +14,7 @@ function(find_sources variable pattern)
   file(GLOB sources CONFIGURE_DEPENDS ${pattern}.c)
   if(RAFTER_CUDA)
     file(GLOB kernels CONFIGURE_DEPENDS ${pattern}.cu)
-    rafter_set_architectures(${kernels})
+    rafter_set_architectures(kernels)
     list(APPEND sources ${kernels})
   endif()
   set(${variable} ${sources} PARENT_SCOPE)
@@ -57,6 +57,12 @@ list(REMOVE_DUPLICATES folders)
 foreach(folder ${folders})
   add_test_folder(${folder})
 endforeach()
+
+if(RAFTER_BLACKWELL)
+  target_include_directories(blackwell_test_helpers SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
+  target_compile_options(blackwell_test_helpers PRIVATE
+    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+endif()
 
 add_test(NAME test_install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/test_install.sh
                                    ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})

@@ -2,6 +2,8 @@
  * every compiled tile and every load path. */
 #include <stdio.h>
 
+#include "gemm/blackwell/plan.h"
+#include "gemm/fp8_backends.h"
 #include "lab/workloads/gemm.h"
 
 /* A kernel is compiled for each mode, so every layout of a family is run in all of its modes. */
@@ -269,13 +271,17 @@ static void describe_case(int index, rf_case *description) {
 }
 
 static rafter_status run_case(const rf_rig *rig, int index, rf_outcome *outcome) {
-  const rf_gemm_spec spec = rf_gemm_case_spec(index);
+  rf_gemm_spec spec = rf_gemm_case_spec(index);
   rafter_backend backend = RAFTER_BACKEND_AUTO;
   RF_TRY(rf_select_backend(rig->context, RF_OP_GEMM, rig->backend, rig->device, &backend));
-  if (spec.format == RAFTER_FP8 && backend == RAFTER_BACKEND_SM80) {
-    snprintf(outcome->skipped, sizeof outcome->skipped, "sm80 has no FP8 GEMM");
+  if (spec.format == RAFTER_FP8 && !rf_backend_takes_fp8(backend, spec.fp8_blocks)) {
+    snprintf(outcome->skipped, sizeof outcome->skipped, "%s has no FP8 GEMM%s",
+             rafter_backend_name(backend), spec.fp8_blocks ? " with block scales" : "");
     return RAFTER_OK;
   }
+  /* NVFP4's scales are not negative, and Blackwell's tensor cores read no sign in them. */
+  if (spec.a_dtype == RAFTER_F4_E2M1 && rf_is_blackwell(backend))
+    spec.high_scale_byte = (int)rf_min(spec.high_scale_byte, 0x7F);
   rafter_gemm_args args;
   rf_gemm_fusion fusion;
   const bool is_fused = spec.activation || spec.gather || spec.row_scales || spec.keep_rest;

@@ -1,6 +1,7 @@
 /* The layers that `rafter check` runs. */
 #include <stdio.h>
 
+#include "gemm/fp8_backends.h"
 #include "lab/data/memory.h"
 #include "lab/data/random.h"
 #include "lab/workloads/moe.h"
@@ -38,9 +39,10 @@ rafter_status rf_moe_check(const rf_rig *rig, const rf_moe_spec *spec, uint64_t 
                            bool every_plan, rf_outcome *outcome) {
   rafter_backend backend = RAFTER_BACKEND_AUTO;
   RF_TRY(rf_select_backend(rig->context, RF_OP_MOE, rig->backend, rig->device, &backend));
-  if (backend == RAFTER_BACKEND_SM80 &&
+  if (!rf_backend_takes_fp8(backend, spec->format == RF_EXPERTS_FP8_BLOCKS) &&
       (spec->format == RF_EXPERTS_FP8_BLOCKS || spec->format == RF_EXPERTS_FP8_ROWS)) {
-    snprintf(outcome->skipped, sizeof outcome->skipped, "fp8 experts need sm90");
+    snprintf(outcome->skipped, sizeof outcome->skipped, "%s has no kernel for these fp8 experts",
+             rafter_backend_name(backend));
     return RAFTER_OK;
   }
   rf_moe_spec sized = *spec;

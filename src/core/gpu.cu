@@ -44,7 +44,8 @@ rafter_status describe_current_device(int index, rf_gpu *gpu) {
   gpu->l2_bytes = device.l2CacheSize;
   gpu->clock_hz = 1e3 * clock_khz;
   gpu->memory_bytes_per_second = 2e3 * memory_khz * device.memoryBusWidth / 8;
-  return gpu->capability == 90 ? count_resident_clusters(gpu) : RAFTER_OK;
+  const bool has_clusters = gpu->capability == 90 || gpu->capability / 10 == 10;
+  return has_clusters ? count_resident_clusters(gpu) : RAFTER_OK;
 }
 
 } // namespace

@@ -5,7 +5,22 @@
 
 #include "core/tensor.h"
 
+/* Without its own kernels, Blackwell runs the portable ones. A build without CUDA runs neither, and
+ * lists them all, so that it can plan for any GPU. */
+#if RAFTER_WITH_CUDA && !defined(RAFTER_WITH_BLACKWELL)
+#define LISTS_BLACKWELL 0
+#define BLACKWELL_NEEDS "sm100 and sm120 need a build with -DRAFTER_BLACKWELL=ON"
+#else
+#define LISTS_BLACKWELL 1
+#define BLACKWELL_NEEDS "sm100 needs 10.x, and sm120 needs 12.x"
+#endif
+
 const rf_kernel rf_kernels[] = {
+#if LISTS_BLACKWELL
+    {RF_OP_GEMM, RAFTER_BACKEND_SM100, 100, 109},
+    {RF_OP_GEMM, RAFTER_BACKEND_SM120, 120, 129},
+    {RF_OP_MOE, RAFTER_BACKEND_SM100, 100, 109},
+#endif
     {RF_OP_QUANTIZE, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_QUANTIZE, RAFTER_BACKEND_CPU, 0, 0},
     {RF_OP_GEMM, RAFTER_BACKEND_SM90, 90, 90},
@@ -32,12 +47,11 @@ static const char *const operator_names[] = {
 };
 
 static const char *const backend_names[] = {
-    [RAFTER_BACKEND_AUTO] = "auto",
-    [RAFTER_BACKEND_CPU] = "cpu",
-    [RAFTER_BACKEND_SM80] = "sm80",
-    [RAFTER_BACKEND_SM90] = "sm90",
+    [RAFTER_BACKEND_AUTO] = "auto",   [RAFTER_BACKEND_CPU] = "cpu",
+    [RAFTER_BACKEND_SM80] = "sm80",   [RAFTER_BACKEND_SM90] = "sm90",
+    [RAFTER_BACKEND_SM100] = "sm100", [RAFTER_BACKEND_SM120] = "sm120",
 };
-#define BACKEND_CHOICES "auto, cpu, sm80 or sm90"
+#define BACKEND_CHOICES "auto, cpu, sm80, sm90, sm100 or sm120"
 
 static bool is_backend(int value) { return value >= 0 && value < RF_COUNT(backend_names); }
 
@@ -85,7 +99,7 @@ static rafter_status select_for_gpu(const rafter_context *context, rf_operator o
     }
   return RF_FAIL(RAFTER_UNSUPPORTED_HARDWARE,
                  "backend %s has no %s kernel for %s (compute capability %d.%d); sm80 needs 8.0 or "
-                 "later, and sm90 needs 9.0",
+                 "later, sm90 needs 9.0, " BLACKWELL_NEEDS,
                  backend_names[wanted], operator_names[op], gpu->name, gpu->capability / 10,
                  gpu->capability % 10);
 }

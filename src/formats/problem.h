@@ -1,8 +1,7 @@
 /* Checked calls of quantize.h, and the back ends that run them. */
 #pragma once
 
-#include "core/gpu.h"
-#include "formats/fp4_matrix.h"
+#include "formats/convert_scales.h"
 
 RF_BEGIN_C
 
@@ -46,7 +45,5 @@ rafter_status rf_quantize_sm80(const rf_gpu *gpu, const rf_quantize_problem *pro
                                rafter_stream stream);
 rafter_status rf_dequantize_sm80(const rf_gpu *gpu, const rf_fp4_matrix *input,
                                  const rf_dense_matrix *out, rafter_stream stream);
-rafter_status rf_convert_scales_sm80(const rf_gpu *gpu, const rf_fp4_matrix *input,
-                                     const rf_fp4_matrix *out, rafter_stream stream);
 
 RF_END_C

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "gemm/blackwell/plan.h"
+#include "gemm/fp8_backends.h"
 #include "gemm/sm90/dense_limits.h"
 
 static bool has_no_output(const rf_gemm_problem *problem) {
@@ -27,6 +29,7 @@ int rf_gemm_candidates(const rf_gpu *gpu, const rf_gemm_problem *problem,
     return 1;
   }
   if (!fp8_blocks_suit_a_gpu(problem)) return 0;
+  if (rf_is_blackwell(problem->backend)) return rf_gemm_blackwell_candidates(gpu, problem, plans);
   const int count =
       problem->backend == RAFTER_BACKEND_SM90 ? sm90_candidates(gpu, problem, plans) : 0;
   /* The portable kernel also takes what Hopper's cannot, such as unaligned operands. */
@@ -39,17 +42,19 @@ static const char *blocks_text(const rf_fp8_blocks *blocks) {
 
 static rafter_status refuse(const rf_gpu *gpu, const rf_gemm_problem *problem) {
   const char *backend = rafter_backend_name(problem->backend);
-  if (rf_gemm_is_fp8(problem) && problem->backend != RAFTER_BACKEND_SM90)
+  if (rf_gemm_is_fp8(problem) && !rf_backend_takes_fp8(problem->backend, false))
     return RF_UNSUPPORTED(
         "the operands are e4m3, which backend %s on %s cannot multiply; fp8 needs "
-        "backend sm90, so use fp16, bf16 or 4-bit weights",
+        "backend sm90 or sm100, so use fp16, bf16 or 4-bit weights",
         backend, gpu->name);
   if (!fp8_blocks_suit_a_gpu(problem))
     return RF_UNSUPPORTED("a has %s block scales and b has %s ones; a GPU takes none on either, or "
                           "1 x 128 on a with 128 x 128 on b",
                           blocks_text(&problem->a_blocks), blocks_text(&problem->b_blocks));
   /* Other dtypes get past such obstacles on the portable kernel. */
-  const char *obstacle = rf_gemm_is_fp8(problem) ? rf_dense_obstacle(problem) : NULL;
+  const char *obstacle = !rf_gemm_is_fp8(problem)            ? NULL
+                         : rf_is_blackwell(problem->backend) ? rf_blackwell_obstacle(problem)
+                                                             : rf_dense_obstacle(problem);
   if (obstacle)
     return RF_UNSUPPORTED("no fp8 kernel takes M = %" PRId64 ", N = %" PRId64 ", K = %" PRId64
                           ": %s",
@@ -73,6 +78,7 @@ rafter_status rf_gemm_choose(const rf_gpu *gpu, const rf_gemm_problem *problem,
 size_t rf_gemm_workspace_bytes(const rf_gpu *gpu, const rf_gemm_problem *problem) {
   if (problem->backend == RAFTER_BACKEND_CPU || has_no_output(problem)) return 0;
   if (problem->backend == RAFTER_BACKEND_SM80) return rf_gemm_sm80_workspace_bytes(gpu, problem);
+  if (rf_is_blackwell(problem->backend)) return rf_gemm_blackwell_workspace_bytes(gpu, problem);
   /* Where the portable kernel stands in for Hopper's, it uses no workspace. */
   return rf_gemm_has_fp4_weights(problem) ? rf_gemm_sm90_workspace_bytes(problem) : 0;
 }
@@ -81,14 +87,17 @@ void rf_gemm_plan_name(const rf_gemm_plan *plan, char *text, size_t capacity) {
   const char *backend = rafter_backend_name(plan->backend);
   if (plan->launches == 0)
     snprintf(text, capacity, "%s", backend);
+  else if (rf_is_blackwell(plan->backend))
+    rf_gemm_blackwell_plan_name(plan, text, capacity);
   else
     snprintf(text, capacity, "%s-m%dn%d-k%d%s%s%s%s", backend, plan->tile_m, plan->tile_n,
              plan->k_splits, plan->swap_ab ? "-swap" : "", plan->pack_activations ? "-pack" : "",
              plan->cluster > plan->k_splits ? "-pair" : "", plan->tail_steps ? "-tail" : "");
 }
 
-static rafter_status launch(const rf_gemm_problem *problem, const rf_gemm_plan *plan,
-                            rafter_stream stream) {
+static rafter_status launch(const rf_gpu *gpu, const rf_gemm_problem *problem,
+                            const rf_gemm_plan *plan, rafter_stream stream) {
+  if (rf_is_blackwell(plan->backend)) return rf_gemm_blackwell_launch(gpu, problem, plan, stream);
   if (plan->backend == RAFTER_BACKEND_SM80)
     return RF_WITH_CUDA(rf_gemm_sm80_launch(problem, plan, stream));
   if (rf_gemm_has_fp4_weights(problem))
@@ -105,7 +114,7 @@ rafter_status rf_gemm_run(const rafter_context *context, const rf_gemm_problem *
   }
   int previous = 0;
   RF_TRY(rf_gpu_enter(context->device.index, &previous));
-  const rafter_status status = launch(problem, plan, stream);
+  const rafter_status status = launch(&context->gpu, problem, plan, stream);
   rf_gpu_leave(context->device.index, previous);
   return status;
 }

@@ -6,7 +6,7 @@
 
 static const rafter_device cpu = {RAFTER_DEVICE_CPU, 0};
 static const rafter_device gpu = {RAFTER_DEVICE_CUDA, 0};
-static const int supported_capabilities[] = {80, 86, 87, 89, 90, 100, 103, 120, 121};
+static const int supported_capabilities[] = {80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
 
 static rafter_context context_for(int capability) {
   return (rafter_context){.device = gpu, .gpu = {.name = "Described", .capability = capability}};
@@ -25,18 +25,34 @@ static rafter_status select_gemm(const rafter_context *context, int requested,
   return rf_select_backend(context, RF_OP_GEMM, requested, device, &backend);
 }
 
-static void hopper_gets_its_own_kernels_and_the_rest_the_portable_ones(void **state) {
+static rafter_backend own_backend(int capability) {
+  if (capability == 90) return RAFTER_BACKEND_SM90;
+#if !RAFTER_WITH_CUDA || defined(RAFTER_WITH_BLACKWELL)
+  if (capability == 100 || capability == 103) return RAFTER_BACKEND_SM100;
+  if (capability == 120 || capability == 121) return RAFTER_BACKEND_SM120;
+#endif
+  return RAFTER_BACKEND_SM80;
+}
+
+static void each_gpu_gets_its_own_kernels_and_else_the_portable_ones(void **state) {
+  const rafter_backend portable = RAFTER_BACKEND_SM80;
   for (int i = 0; i < RF_COUNT(supported_capabilities); i++) {
     const rafter_context context = context_for(supported_capabilities[i]);
-    const bool hopper = supported_capabilities[i] == 90;
-    const rafter_backend best = hopper ? RAFTER_BACKEND_SM90 : RAFTER_BACKEND_SM80;
-    assert_int_equal(selected(&context, RF_OP_GEMM, RAFTER_BACKEND_AUTO, gpu), best);
-    assert_int_equal(selected(&context, RF_OP_ATTENTION, RAFTER_BACKEND_AUTO, gpu), best);
-    assert_int_equal(selected(&context, RF_OP_QUANTIZE, best, gpu), RAFTER_BACKEND_SM80);
-    assert_int_equal(selected(&context, RF_OP_GEMM, RAFTER_BACKEND_SM80, gpu), RAFTER_BACKEND_SM80);
-    if (!hopper)
-      assert_refused(select_gemm(&context, RAFTER_BACKEND_SM90, gpu), RAFTER_UNSUPPORTED_HARDWARE,
-                     "sm90 needs 9.0");
+    const rafter_backend own = own_backend(supported_capabilities[i]);
+    const rafter_backend asked[] = {RAFTER_BACKEND_AUTO, own};
+    for (int j = 0; j < RF_COUNT(asked); j++) {
+      assert_int_equal(selected(&context, RF_OP_GEMM, asked[j], gpu), own);
+      assert_int_equal(selected(&context, RF_OP_MOE, asked[j], gpu),
+                       own == RAFTER_BACKEND_SM120 ? portable : own);
+      assert_int_equal(selected(&context, RF_OP_ATTENTION, asked[j], gpu),
+                       own == RAFTER_BACKEND_SM90 ? own : portable);
+      assert_int_equal(selected(&context, RF_OP_QUANTIZE, asked[j], gpu), portable);
+    }
+    assert_int_equal(selected(&context, RF_OP_GEMM, portable, gpu), portable);
+    for (rafter_backend other = RAFTER_BACKEND_SM90; other <= RAFTER_BACKEND_SM120; other++)
+      if (other != own)
+        assert_refused(select_gemm(&context, other, gpu), RAFTER_UNSUPPORTED_HARDWARE,
+                       "sm90 needs 9.0, sm100 ");
   }
 }
 
@@ -127,7 +143,7 @@ static void a_real_gpu_is_described_in_the_right_units(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(hopper_gets_its_own_kernels_and_the_rest_the_portable_ones),
+      cmocka_unit_test(each_gpu_gets_its_own_kernels_and_else_the_portable_ones),
       cmocka_unit_test(an_older_gpu_is_refused_by_name),
       cmocka_unit_test(the_call_overrides_the_environment),
       cmocka_unit_test(tensors_never_change_sides),

@@ -1,5 +1,6 @@
 /* Grouped and FP8 GEMMs on known values, and on inputs that have broken expert layers elsewhere. */
 #include "gemm/activation.h"
+#include "gemm/fp8_backends.h"
 #include "tests/gemm/fixture.h"
 
 static rafter_gemm_args make_groups(const rf_rig *rig, rf_gemm_spec spec, const int32_t *ends) {
@@ -121,7 +122,7 @@ static void activations_follow_their_definitions(void **state) {
 static void fp8_block_scales_cover_128_columns_and_rows(void **state) {
   enum { M = 2, N = 136, K = 144 };
   const rf_rig *rig = fresh_rig(state);
-  if (rig->backend == RAFTER_BACKEND_SM80) skip();
+  if (!rf_backend_takes_fp8(rig->backend, true)) skip();
   const rafter_gemm_args args = make_call(rig, (rf_gemm_spec){.m = M,
                                                               .n = N,
                                                               .k = K,

@@ -134,6 +134,8 @@ static void wrong_fp8_operands(void **state) {
   UNSUPPORTED(shift(&t.args.a.data, 8), "aligned to 16 bytes");
   if (t.rig->backend == RAFTER_BACKEND_SM90)
     UNSUPPORTED(t.a.block_scales = (rafter_tensor){0}, "a has no block scales");
+  else if (t.rig->backend == RAFTER_BACKEND_SM100)
+    UNSUPPORTED((void)0, "sm100 takes no block scales");
   else
     UNSUPPORTED((void)0, "fp8 needs backend sm90");
 }

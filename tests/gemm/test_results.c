@@ -1,6 +1,7 @@
 /* The GEMM's results against the reference: listed cases, seeded ones, and inputs of the kinds
  * that have broken other libraries. */
 #include "formats/codec.h"
+#include "gemm/fp8_backends.h"
 #include "tests/gemm/fixture.h"
 
 static const rafter_dtype activation_dtypes[] = {RAFTER_F16, RAFTER_BF16, RAFTER_F4_E2M1};
@@ -106,7 +107,7 @@ static void seeded_dense_fp8_and_grouped_calls_pass(void **state) {
     const bool keeps_fp4 = i % 4 == 0 && spec.a_dtype != RAFTER_F4_E2M1, fp8 = i % 4 == 1;
     if (!keeps_fp4) draw_other_operands(&random, fp8, &spec);
     if (keeps_fp4 || below(&random, 3) == 0) draw_groups(&random, &spec);
-    if (fp8 && rig->backend == RAFTER_BACKEND_SM80) continue;
+    if (fp8 && !rf_backend_takes_fp8(rig->backend, spec.fp8_blocks)) continue;
     const rafter_gemm_args args = make_call(rig, spec);
     assert_every_plan_is_right(rig, &args);
   }

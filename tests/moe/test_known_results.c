@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "fixture.h"
+#include "gemm/fp8_backends.h"
 
 enum { WIDTH = 16 };
 
@@ -108,8 +109,9 @@ static void a_gated_shared_expert_joins_the_sum(void **state) {
 }
 
 static void zeros_pass_through_fp8_experts(void **state) {
-  if (rig.backend == RAFTER_BACKEND_SM80) skip();
+  if (!rf_backend_takes_fp8(rig.backend, false)) skip();
   for (rf_expert_format format = RF_EXPERTS_FP8_BLOCKS; format <= RF_EXPERTS_FP8_ROWS; format++) {
+    if (!rf_backend_takes_fp8(rig.backend, format == RF_EXPERTS_FP8_BLOCKS)) continue;
     const rf_moe_layer *layer =
         make_layer((rf_moe_spec){SIZES(2, 4, 2, 128, 128), .format = format});
     assert_ok(rf_fill_constant(&layer->args.x, 0));

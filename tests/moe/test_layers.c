@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "fixture.h"
+#include "gemm/fp8_backends.h"
 #include "lab/bench/timer.h"
 
 static void the_suite_passes(void **state) { assert_suite_passes(&rf_moe_suite); }
@@ -71,7 +72,7 @@ static void assert_bad_tokens_stay_apart(rf_moe_spec spec) {
 static void a_token_that_is_not_finite_reaches_no_other(void **state) {
   for (rf_expert_format format = RF_EXPERTS_DENSE; format <= RF_EXPERTS_MXFP4; format++) {
     const bool fp8 = format == RF_EXPERTS_FP8_BLOCKS || format == RF_EXPERTS_FP8_ROWS;
-    if (fp8 && rig.backend == RAFTER_BACKEND_SM80) continue;
+    if (fp8 && !rf_backend_takes_fp8(rig.backend, format == RF_EXPERTS_FP8_BLOCKS)) continue;
     assert_bad_tokens_stay_apart((rf_moe_spec){SIZES(8, 4, 2, 96, 32), .format = format});
     assert_bad_tokens_stay_apart(
         (rf_moe_spec){SIZES(many_tokens() / 3, 4, 2, 96, 32), .format = format, .shared = 32});

@@ -15,7 +15,7 @@ inline CUresult encode_map(CUtensorMap *map, int type, int rank, void *address,
                            const cuuint64_t *sizes, const cuuint64_t *stride_bytes,
                            const cuuint32_t *box, const cuuint32_t *steps, int interleave,
                            int swizzle, int promotion, int fill) {
-  rf_map_request request = {type, rank, address,    {},      {},        {},
+  rf_map_request request = {type, rank,       address, {},        {},  {},
                             {},   interleave, swizzle, promotion, fill};
   memcpy(request.sizes, sizes, rank * sizeof *sizes);
   memcpy(request.stride_bytes, stride_bytes, (rank - 1) * sizeof *stride_bytes);
@@ -100,7 +100,8 @@ void set_scales(const rf_cutlass_call &call, Arguments *arguments) {
 // Whether a thread's sum `kIndex` lies so many rows and columns from its first.
 template <typename Places, int kIndex, int kRows, int kColumns>
 constexpr bool kLies = [] {
-  constexpr auto kOffset = cute::ArithmeticTuple<Int<0>, Int<0>>{} + typename Places::layout_type{}(Int<kIndex>{});
+  constexpr auto kOffset =
+      cute::ArithmeticTuple<Int<0>, Int<0>>{} + typename Places::layout_type{}(Int<kIndex>{});
   return cute::get<0>(kOffset) == kRows && cute::get<1>(kOffset) == kColumns;
 }();
 

@@ -11,7 +11,7 @@ constexpr const char *kAction = "launching a CUTLASS GEMM";
 
 bool is_small(const rf_map_request &request) {
   constexpr uint64_t kSmallBytes = 128 << 10;
-  const uint64_t bits = request.type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 8
+  const uint64_t bits = request.type == CU_TENSOR_MAP_DATA_TYPE_UINT8         ? 8
                         : request.type > CU_TENSOR_MAP_DATA_TYPE_TFLOAT32_FTZ ? 4
                                                                               : 16;
   uint64_t bytes = request.sizes[0] * bits / 8;
@@ -20,8 +20,8 @@ bool is_small(const rf_map_request &request) {
   return bytes < kSmallBytes;
 }
 
-// Drivers up to CUDA 13.1 set a bit that a small tensor's map must not have. CUTLASS 4.3.5 clears it
-// under the same conditions, and 4.2 does not yet.
+// Drivers up to CUDA 13.1 set a bit that a small tensor's map must not have. CUTLASS 4.3.5 clears
+// it under the same conditions, and 4.2 does not yet.
 void mend_map(const rf_map_request &request, CUtensorMap *map) {
   static const bool is_affected = [] {
     int version = 0;
@@ -48,8 +48,9 @@ rafter_status prepare(rf_cutlass_variant variant, const rf_cutlass_call *call, i
                       rf_cutlass_launch *launch) {
   rf_cutlass_prepare *const preparer = rf_cutlass_preparer(variant);
   if (!preparer)
-    return RF_FAIL(RAFTER_UNSUPPORTED_HARDWARE, "this build of Rafter has no kernels for Blackwell; "
-                                                "build it with -DRAFTER_BLACKWELL=ON");
+    return RF_FAIL(RAFTER_UNSUPPORTED_HARDWARE,
+                   "this build of Rafter has no kernels for Blackwell; "
+                   "build it with -DRAFTER_BLACKWELL=ON");
   CUresult failure = CUDA_SUCCESS;
   if (!preparer(call, {encode_with_driver, &failure}, launch))
     return RF_UNSUPPORTED("CUTLASS refuses M = %d, N = %d, K = %d; use backend sm80", call->m,

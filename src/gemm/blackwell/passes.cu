@@ -12,7 +12,8 @@ namespace {
 constexpr int kThreads = 256, kWarps = kThreads / kWarpSize;
 constexpr int kBlocksPerSm = 8;
 
-// The whole warp finds where a group starts. An end counts as at least the one before and at most M.
+// The whole warp finds where a group starts. An end counts as at least the one before and at most
+// M.
 __device__ int first_row_of(const rf_gemm_problem &problem, int group) {
   int row = 0;
   for (int i = lane_index(); i < group; i += kWarpSize) row = max(row, problem.groups.ends[i]);
@@ -85,8 +86,8 @@ __global__ void __launch_bounds__(kThreads)
 
 // A thread keeps to one column of the output.
 __global__ void __launch_bounds__(kThreads)
-    apply_activation(const __grid_constant__ rf_gemm_problem problem, const float *__restrict__ sums,
-                     const int32_t *end_row) {
+    apply_activation(const __grid_constant__ rf_gemm_problem problem,
+                     const float *__restrict__ sums, const int32_t *end_row) {
   const int64_t column = (int64_t)blockIdx.x * kThreads + threadIdx.x, end = *end_row;
   if (column >= rf_gemm_out_columns(&problem)) return;
   const int gated = rf_gemm_is_gated(&problem);
@@ -111,13 +112,14 @@ rafter_status rf_blackwell_launch_before(const rf_gpu *gpu, const rf_gemm_proble
   rf_fp4_matrix given[] = {problem->a_fp4, problem->b};
   for (int i = 0; i < RF_COUNT(given); i++) {
     given[i].batch = problem->batch; // Scales that the batches share are repeated.
-    if (job->tiled[i].scales) RF_TRY(rf_convert_scales_sm80(gpu, &given[i], &job->tiled[i], stream));
+    if (job->tiled[i].scales)
+      RF_TRY(rf_convert_scales_sm80(gpu, &given[i], &job->tiled[i], stream));
   }
   if (!problem->groups.grouped) return RAFTER_OK;
   const int64_t blocks = rf_min(rf_ceil_div(rf_max(problem->m, problem->batch), kWarps),
                                 (int64_t)gpu->sm_count * kBlocksPerSm);
-  return rf::launch<lay_out_groups>("laying out the GEMM's groups", {dim3(blocks), kThreads}, stream,
-                                    *problem, *job);
+  return rf::launch<lay_out_groups>("laying out the GEMM's groups", {dim3(blocks), kThreads},
+                                    stream, *problem, *job);
 }
 
 rafter_status rf_blackwell_launch_after(const rf_gpu *gpu, const rf_gemm_problem *problem,

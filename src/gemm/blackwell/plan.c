@@ -75,8 +75,7 @@ static rf_blackwell_gemm_work work_of(const rf_gemm_problem *problem, const rf_b
   }
   if (job->gathered)
     work.pass_bytes += m * (double)problem->k * rafter_dtype_bits(problem->a.dtype) / 4;
-  if (job->sums)
-    work.pass_bytes += m * (double)(4 * problem->n + 2 * rf_gemm_out_columns(problem));
+  if (job->sums) work.pass_bytes += m * (double)(4 * problem->n + 2 * rf_gemm_out_columns(problem));
   return work;
 }
 

@@ -54,7 +54,9 @@ struct PatchStorer : fusion::Sm90VisitorImpl<> {
     using namespace cute;
     using Places = decltype(tile.tCcD);
     constexpr int kLast = size<1>(decltype(tile.tile_shape_mnk){}) - 1;
-    static_assert(kLies<Places, 1, 0, 1> && kLies<Places, RF_PATCH_COLUMNS - 1, 0, RF_PATCH_COLUMNS - 1> && kLies<Places, kLast, 0, kLast>,
+    static_assert(kLies<Places, 1, 0, 1> &&
+                      kLies<Places, RF_PATCH_COLUMNS - 1, 0, RF_PATCH_COLUMNS - 1> &&
+                      kLies<Places, kLast, 0, kLast>,
                   "a thread holds one whole row of the tile, in order");
     const int m = get<0>(tile.problem_shape_mnkl);
     return {{},

@@ -30,8 +30,8 @@ struct HalvingMainloop : Sm100Mainloop<Base> {
 
   const Whole &whole;
 
-  __device__ HalvingMainloop(const Params &params, typename Base::DispatchPolicy::ClusterShape cluster,
-                             uint32_t rank)
+  __device__ HalvingMainloop(const Params &params,
+                             typename Base::DispatchPolicy::ClusterShape cluster, uint32_t rank)
       : Sm100Mainloop<Base>(params, cluster, rank), whole(params.whole) {}
 
   static bool can_implement(const ProblemShape &, const Arguments &arguments) {
@@ -83,10 +83,10 @@ template <int kVariant>
 struct Sm100Gemm
     : cutlass::gemm::kernel::GemmUniversal<
           ProblemShape,
-          HalvingMainloop<typename BuildMainloop<
-              kVariant, cutlass::arch::Sm100, cute::Shape<int, int, Int<1>>,
-              Sm100Schedule<rf_cutlass_configs[kVariant].bits,
-                            rf_cutlass_configs[kVariant].sms>>::Type>,
+          HalvingMainloop<
+              typename BuildMainloop<kVariant, cutlass::arch::Sm100, cute::Shape<int, int, Int<1>>,
+                                     Sm100Schedule<rf_cutlass_configs[kVariant].bits,
+                                                   rf_cutlass_configs[kVariant].sms>>::Type>,
           Sm100Epilogue> {};
 
 template <int kVariant>

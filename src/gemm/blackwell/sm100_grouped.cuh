@@ -25,8 +25,8 @@ struct GroupedMainloop : Sm100Mainloop<Base> {
 
   bool is_f16;
 
-  __device__ GroupedMainloop(const Params &params, typename Base::DispatchPolicy::ClusterShape cluster,
-                             uint32_t rank)
+  __device__ GroupedMainloop(const Params &params,
+                             typename Base::DispatchPolicy::ClusterShape cluster, uint32_t rank)
       : Sm100Mainloop<Base>(params, cluster, rank), is_f16(params.is_f16) {}
 
   template <typename Shapes>

@@ -55,9 +55,9 @@ struct PairStorer {
   }
 };
 
-using Sm120Mainloop = BuildMainloop<RF_SM120_NVFP4_128X128, cutlass::arch::Sm120,
-                                    cute::Shape<Int<1>, Int<1>, Int<1>>,
-                                    cutlass::gemm::KernelTmaWarpSpecializedCooperative>::Type;
+using Sm120Mainloop =
+    BuildMainloop<RF_SM120_NVFP4_128X128, cutlass::arch::Sm120, cute::Shape<Int<1>, Int<1>, Int<1>>,
+                  cutlass::gemm::KernelTmaWarpSpecializedCooperative>::Type;
 
 // These versions of CUTLASS leave the scales wherever the codes end.
 static_assert(offsetof(Sm120Mainloop::TensorStorage, smem_SFA) % 128 == 0 &&
