@@ -46,7 +46,9 @@ if(RAFTER_CUDA)
     set(cutlass_sources ${device_sources})
     list(FILTER cutlass_sources INCLUDE REGEX ${blackwell_file})
     list(REMOVE_ITEM device_sources ${cutlass_sources})
-    rafter_add_cutlass_objects(rafter_cutlass ${cutlass_sources})
+    add_library(rafter_cutlass OBJECT ${cutlass_sources})
+    target_link_libraries(rafter_cutlass PRIVATE rafter_internal)
+    set_target_properties(rafter_cutlass PROPERTIES JOB_POOL_COMPILE rafter_cutlass)
     list(APPEND rafter_object_libraries rafter_cutlass)
     # Not for kernels, so that Hopper's need not be compiled again when the option changes.
     target_compile_definitions(rafter_internal INTERFACE

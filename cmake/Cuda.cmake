@@ -26,11 +26,13 @@ endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Blackwell.cmake)
 
-# A file's name says what it is compiled for: sm90_*.cu for Hopper alone, sm100_*.cu and sm120_*.cu
-# for a family of Blackwell, and the rest for every GPU. Each architecture is compiled from source,
-# so that __CUDA_ARCH__ is the GPU's own: a portable kernel relies on that to wait for the kernel
-# that it overlaps. The files that this build leaves out are removed from the list `variable`.
-set(blackwell_file "/(sm100|sm120)_[^/]*\\.cu$")
+# A file's name says what it is compiled for: sm90_*.cu for Hopper, sm100a_*.cu for compute capability
+# 10.0 alone, sm100_*.cu and sm120_*.cu for a family of Blackwell with CUTLASS's headers, and the rest
+# for every GPU. Each architecture is compiled from source, so that __CUDA_ARCH__ is the GPU's own: a
+# portable kernel relies on that to wait for the kernel that it overlaps.
+set(blackwell_file "/sm(100a?|120)_[^/]*\\.cu$")
+
+# Also removes the files that this build leaves out from the list `variable`.
 function(rafter_set_architectures variable)
   if(NOT RAFTER_BLACKWELL)
     list(FILTER ${variable} EXCLUDE REGEX ${blackwell_file})
@@ -39,8 +41,10 @@ function(rafter_set_architectures variable)
     set(options ${RAFTER_ARCHITECTURES})
     if(source MATCHES "/sm90_[^/]*\\.cu$")
       set(options sm_90a)
+    elseif(source MATCHES "/sm100a_[^/]*\\.cu$")
+      set(options sm_100a)
     elseif(source MATCHES ${blackwell_file})
-      string(REPLACE sm sm_ options ${CMAKE_MATCH_1}f)
+      set(options sm_${CMAKE_MATCH_1}f --expt-relaxed-constexpr -isystem ${CUTLASS_INCLUDE_DIR})
     endif()
     list(TRANSFORM options REPLACE "^(sm|compute)_(.+)$" "-gencode=arch=compute_\\2,code=\\0")
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${options}")

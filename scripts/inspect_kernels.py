@@ -1,7 +1,8 @@
 """Checks a build's compiled kernels, which needs no GPU.
 
 Every kernel must keep its values in registers. Those in sm90_*.cu must use wgmma, with several in
-flight, and those in sm80_*.cu must use mma.sync. The libraries must stay within their size limit.
+flight, and those in sm80_*.cu must use mma.sync. CUTLASS's must use Blackwell's own
+instructions. Without those kernels, the libraries must stay within their size limit.
 Each probe must repeat the instruction that it claims to time between two readings of the clock.
 """
 
@@ -39,6 +40,18 @@ DATA_MOVERS = {
     "widen_activations",
 }
 
+# What a CUTLASS kernel must hold, by the words of its file's name. UTCCP copies scales into tensor
+# memory and LDTM reads sums from it; ACQBULK waits for the kernel before, which it overlaps.
+CUTLASS_INSTRUCTIONS = {
+    "sm100_.*": ["UTMALDG", "LDTM", "ACQBULK"],
+    "sm100_nvfp4_one_sm": ["UTCOMMA.4X", "UTCCP"],
+    "sm100_nvfp4_two_sms": ["UTCOMMA.2CTA.4X", "UTCCP"],
+    "sm100_.*half": ["UTCHMMA"],
+    "sm100_.*e4m3": ["UTCQMMA"],
+    "sm120_nvfp4": ["UTMALDG", "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X"],
+}
+CUTLASS_CONFIGURATIONS = 12
+
 PROBES = Path("lab/probes")
 PROBE_UNROLL = 16
 INSTRUCTION_BYTES = 16
@@ -57,6 +70,15 @@ LOADS = {
     "ThroughL2": "LDG.E{}.STRONG.GPU",
 }
 STORES = {"Shared": "STS.128", "Peer": "ST.E.128.STRONG.GPU", "ThroughL2": "STG.E.128"}
+TCGEN05_KINDS = {
+    "KindF16": "UTCHMMA{}",
+    "KindTf32": "UTCHMMA{}",
+    "KindFp8": "UTCQMMA{}",
+    "KindInt8": "UTCIMMA{}",
+    "KindNvfp4": "UTCOMMA{}.4X",
+}
+TMEM_MOVES = {"Load": "LDTM{}", "Store": "STTM{}", "Copy": "UTCCP.T.S"}
+BLOCK_SCALES = {"nvfp4": "UE4M3.4X", "mxfp4": "E8"}
 SPECIAL_FUNCTIONS = {
     "Exp2": {"MUFU.EX2": PROBE_UNROLL},
     "Exp2Halves": {"MUFU.EX2.F16": 2 * PROBE_UNROLL},
@@ -138,6 +160,10 @@ def faults_of(kernel: Kernel) -> Iterator[str]:
         yield f"spills: {spills} instructions use local memory"
     if is_serialised(kernel):
         yield "waits for every wgmma before the next"
+    for name, opcodes in CUTLASS_INSTRUCTIONS.items():
+        for opcode in opcodes if re.fullmatch(name, kernel.source.stem) else []:
+            if not kernel.count(re.compile(rf"\b{re.escape(opcode)}\b")):
+                yield f"has no {opcode} instruction"
     if DATA_MOVERS & {kernel.source.parent.name, kernel.name}:
         return
     if kernel.name in NARROW_KERNELS or kernel.source.name.startswith("sm80_"):
@@ -147,20 +173,31 @@ def faults_of(kernel: Kernel) -> Iterator[str]:
         yield "has no HGMMA or QGMMA instruction"
 
 
+def has_blackwell(build: Path) -> bool:
+    return any(source.name.startswith("sm100_") for source, _ in cuda_objects(build, Path("src")))
+
+
 def inspect_kernels(build: Path) -> Iterator[str]:
-    wgmma_total = mma_total = 0
+    wgmma_total = mma_total = cutlass_total = 0
+    for_blackwell = has_blackwell(build)
     for source, object_file in cuda_objects(build, Path("src")):
         kernels = list(parse_kernels(source, output_of("cuobjdump", "-sass", object_file)))
         wgmma = sum(kernel.count(WGMMA) for kernel in kernels)
         mma = sum(kernel.count(MMA_SYNC) for kernel in kernels)
         wgmma_total += wgmma
         mma_total += mma
+        cutlass_total += sum(kernel.name == "cutlass_gemm" for kernel in kernels)
         print(f"{source}: {len(kernels)} kernels, {wgmma} wgmma, {mma} mma.sync")
+        compiled_for = {kernel.architecture for kernel in kernels}
+        if for_blackwell and "sm_80" in compiled_for and not {"sm_100", "sm_120"} <= compiled_for:
+            yield f"{source} is portable, but was not compiled for sm_100 and sm_120"
         for kernel in kernels:
             for fault in faults_of(kernel):
                 yield f"{source}: {kernel.signature} for {kernel.architecture} {fault}"
     if not (wgmma_total and mma_total):
         yield f"{build} lacks tensor-core kernels; was it built with nvcc?"
+    if for_blackwell and cutlass_total != CUTLASS_CONFIGURATIONS:
+        yield f"{build} has {cutlass_total} CUTLASS kernels, and not {CUTLASS_CONFIGURATIONS}"
 
 
 def tensor_opcode(instruction: str, shape: str, tags: list[str]) -> str:
@@ -182,6 +219,16 @@ def claims_of(probe: Kernel) -> dict[str, int]:
             }
         case "time_mma_sync":
             return {tensor_opcode("MMA", f"168{tags[2]}", tags): PROBE_UNROLL}
+        case "time_block_scaled":
+            return {f"OMMA.SF.16864.F32.E2M1.E2M1.{BLOCK_SCALES[tags[0]]}": PROBE_UNROLL}
+        case "time_tcgen05":
+            pair = ".2CTA" if tags[1] == "2" else ""
+            claims = {TCGEN05_KINDS[tags[0]].format(pair): PROBE_UNROLL}
+            return claims if tags[3] == "2" else {**claims, f"UTCBAR{pair}": PROBE_UNROLL}
+        case "time_tmem":
+            moves = [TMEM_MOVES[tags[0]]] if tags[0] in TMEM_MOVES else []
+            claims = {move.format("" if tags[1] == "true" else ".x32"): PROBE_UNROLL for move in moves}
+            return {**claims, "LDS.128": PROBE_UNROLL if tags[2] == "true" else 0}
         case "time_special":
             return SPECIAL_FUNCTIONS[tags[0]]
         case "time_shared_chase":
@@ -206,9 +253,12 @@ def timed_loops(probe: Kernel) -> Iterator[str]:
     for at, instruction in enumerate(probe.instructions):
         if branch := re.search(r"\bBRA\b.*0x(\w+)$", instruction):
             repeated.update(range(int(branch[1], 16) // INSTRUCTION_BYTES, at))
+    readings = [at for at, text in enumerate(probe.instructions) if "SR_CLOCKLO" in text]
+    if probe.name == "time_tcgen05":  # It may also read the clock inside its loop.
+        readings = [readings[0], readings[-1]]
     timing = False
     for at, instruction in enumerate(probe.instructions):
-        timing ^= "SR_CLOCKLO" in instruction
+        timing ^= at in readings
         if timing and at in repeated:
             yield instruction
 
@@ -230,6 +280,10 @@ def faults_of_probe(probe: Kernel) -> Iterator[str]:
         a_in_registers = {bool(re.search(r"R\d+, R\d+, gdesc", i)) for i in timed if "GMMA" in i}
         if a_in_registers != {probe.tags[4] == "true"}:
             yield "takes A from the wrong place"
+    if probe.name == "time_tcgen05":
+        a_in_tmem = {bool(re.search(r"MMA\S* tmem", i)) for i in timed if "MMA" in i}
+        if a_in_tmem != {probe.tags[2] == "true"}:
+            yield "takes A from the wrong place"
 
 
 def inspect_probes(build: Path) -> Iterator[str]:
@@ -248,16 +302,19 @@ def inspect_sizes(build: Path) -> Iterator[str]:
     for library in "librafter.so", "librafter.a":
         size = (build / library).stat().st_size
         print(f"{library}: {size:,} bytes")
-        if size > LARGEST_LIBRARY_BYTES:
+        if size > LARGEST_LIBRARY_BYTES and not has_blackwell(build):
             yield f"{library} is over the limit of {LARGEST_LIBRARY_BYTES:,} bytes"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="the folder of a finished build")
-    build = parser.parse_args().build
-    find_disassembler()
-    faults = [*inspect_kernels(build), *inspect_probes(build), *inspect_sizes(build)]
+    parser.add_argument("--sizes", action="store_true", help="check only the libraries' sizes")
+    options = parser.parse_args()
+    faults = list(inspect_sizes(options.build))
+    if not options.sizes:
+        find_disassembler()
+        faults += [*inspect_kernels(options.build), *inspect_probes(options.build)]
     if faults:
         sys.exit("\n".join(f"FAILED: {fault}" for fault in faults))
 

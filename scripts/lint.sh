@@ -52,7 +52,8 @@ if command -v nvcc >/dev/null; then
   # nvcc may be a link or a wrapper, so ask it where its toolkit is.
   cuda=$(nvcc --dryrun -x cu -c /dev/null 2>&1 | sed -n 's/^#\$ TOP=//p')
   flags+=(-isystem "$cuda/include" -isystem "$cuda/include/cccl")
-  sources '\.cu$' | tidy -x cuda -std=c++17 --cuda-host-only --cuda-gpu-arch=sm_90a \
+  # Blackwell's own files are left to nvcc's warnings: CUTLASS takes a minute to parse for each.
+  sources '\.cu$' | { grep -vE '/sm(100a?|120)_[^/]*$' || true; } | tidy -x cuda -std=c++17 --cuda-host-only --cuda-gpu-arch=sm_90a \
     --cuda-path="$cuda" -Wno-unknown-cuda-version -include scripts/clang_intrinsics.h ||
     failed+=("clang-tidy on CUDA")
 else

@@ -58,12 +58,6 @@ foreach(folder ${folders})
   add_test_folder(${folder})
 endforeach()
 
-if(RAFTER_BLACKWELL)
-  target_include_directories(blackwell_test_helpers SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
-  target_compile_options(blackwell_test_helpers PRIVATE
-    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
-endif()
-
 add_test(NAME test_install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/test_install.sh
                                    ${PROJECT_BINARY_DIR} ${PROJECT_VERSION})
 

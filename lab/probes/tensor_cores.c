@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lab/data/random.h"
+#include "lab/probes/blackwell.h"
 #include "lab/probes/sample.h"
 
 /* A kind of instruction: the threads that issue one, and those that keep an SM's cores busy. */
@@ -23,6 +24,13 @@ static rafter_status list_mma_sync(const rf_gpu *gpu, const rf_mma **list, int *
   return RF_WITH_CUDA(rf_list_mma_sync(list, count));
 }
 
+static rafter_status list_block_scaled(const rf_gpu *gpu, const rf_mma **list, int *count) {
+  /* Only these chips have it, and a build without their kernels leaves it out. */
+  if (gpu->capability / 10 == 12) (void)RF_WITH_BLACKWELL(rf_list_block_scaled_mma(list, count));
+  return RAFTER_OK;
+}
+
+static const family block_scaled = {list_block_scaled, 32, 512, 8};
 static const family wgmma = {list_wgmma, 128, 256, 256};
 static const family mma_sync = {list_mma_sync, 32, 512, 8};
 
@@ -36,7 +44,7 @@ static rafter_status make_operands(const rf_rig *rig, const rf_mma *mma, rf_loop
                {"bf16", RAFTER_BF16, 2},
                {"tf32", RAFTER_F32, 4},
                {"fp8", RAFTER_F8_E4M3, 1},
-               {"int8", RAFTER_U8, 1}};
+               {"int8", RAFTER_U8, 1}}; /* Also for the 4-bit types. */
   int i = 0;
   while (i + 1 < RF_COUNT(types) && strcmp(types[i].name, mma->dtype) != 0) i++;
   const int64_t count = RF_OPERAND_BYTES / types[i].bytes;
@@ -102,7 +110,7 @@ static rafter_status time_throughput(rf_probing *probing, const family *f, const
     const bool is_16_bit = is_fastest_form(f, mma, "bf16", 16);
     if (chip && is_16_bit && !mma->sparse)
       rf_add_headline(probing, row, "flops_per_sm_clock", "FLOP/clock", title(mma, "each SM"));
-    if (chip && (is_16_bit || is_fastest_form(f, mma, "fp8", 32)))
+    if (chip && (is_16_bit || is_fastest_form(f, mma, "fp8", 32) || f == &block_scaled))
       rf_add_headline(probing, row, "tflops", "TFLOP/s", title(mma, "whole chip"));
   }
   return RAFTER_OK;
@@ -125,8 +133,16 @@ static rafter_status time_each(rf_probing *probing, const family *f,
 
 static rafter_status wgmma_latency(rf_probing *p) { return time_each(p, &wgmma, time_latency); }
 static rafter_status wgmma_rate(rf_probing *p) { return time_each(p, &wgmma, time_throughput); }
-static rafter_status mma_latency(rf_probing *p) { return time_each(p, &mma_sync, time_latency); }
-static rafter_status mma_rate(rf_probing *p) { return time_each(p, &mma_sync, time_throughput); }
+
+static rafter_status mma_latency(rf_probing *p) {
+  RF_TRY(time_each(p, &mma_sync, time_latency));
+  return time_each(p, &block_scaled, time_latency);
+}
+
+static rafter_status mma_rate(rf_probing *p) {
+  RF_TRY(time_each(p, &mma_sync, time_throughput));
+  return time_each(p, &block_scaled, time_throughput);
+}
 
 static const rf_column form_columns[] = {
     {.key = "dtype"}, {.key = "accumulator"}, {.key = "sparsity"}, {.key = "m"},

@@ -304,7 +304,7 @@ static rafter_status finish_reading(const rafter_context *context, layer_call *c
   RF_TRY(rf_select_backend(context, RF_OP_MOE, args->backend, reader->device, &problem->backend));
   for (int i = 0; i < reader->count && problem->backend == RAFTER_BACKEND_SM80; i++)
     if (reader->tensors[i].tensor->dtype == RAFTER_F8_E4M3)
-      return RF_UNSUPPORTED("%s is fp8, which needs backend sm90 on a Hopper GPU; backend sm80 "
+      return RF_UNSUPPORTED("%s is fp8, which needs backend sm90 or sm100; backend sm80 "
                             "takes fp16, bf16, nvfp4 and mxfp4",
                             reader->tensors[i].name);
   if (!reader->need_data) return RAFTER_OK;

@@ -28,8 +28,8 @@ def test_probes_are_chosen_by_name_first_word_or_pattern(names, probes):
 
 
 def test_bad_usage_is_explained(tmp_path):
-    message = refusal("probe", "mem,tmem", cwd=tmp_path)
-    assert '"tmem" is not a probe' in message
+    message = refusal("probe", "mem,dram", cwd=tmp_path)
+    assert '"dram" is not a probe' in message
     assert all(name in message for name in listed())
     assert '--budget-ms is "0"' in refusal("probe", "--budget-ms", "0", cwd=tmp_path)
     assert not list(tmp_path.iterdir())
