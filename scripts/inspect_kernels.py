@@ -227,7 +227,9 @@ def claims_of(probe: Kernel) -> dict[str, int]:
             return claims if tags[3] == "2" else {**claims, f"UTCBAR{pair}": PROBE_UNROLL}
         case "time_tmem":
             moves = [TMEM_MOVES[tags[0]]] if tags[0] in TMEM_MOVES else []
-            claims = {move.format("" if tags[1] == "true" else ".x32"): PROBE_UNROLL for move in moves}
+            claims = {
+                move.format("" if tags[1] == "true" else ".x32"): PROBE_UNROLL for move in moves
+            }
             return {**claims, "LDS.128": PROBE_UNROLL if tags[2] == "true" else 0}
         case "time_special":
             return SPECIAL_FUNCTIONS[tags[0]]

@@ -8,12 +8,21 @@
 enum { BAR_WIDTH = 30 };
 
 const rf_probe *const rf_probes[] = {
-    &rf_wgmma_latency_probe,  &rf_wgmma_throughput_probe, &rf_mma_latency_probe,
-    &rf_mma_throughput_probe, &rf_latency_probe,          &rf_bandwidth_probe,
-    &rf_l2_sweep_probe,       &rf_l2_map_probe,           &rf_launch_probe,
-    &rf_special_probe,        &rf_decompress_probe,
+    &rf_wgmma_latency_probe,
+    &rf_wgmma_throughput_probe,
+    &rf_mma_latency_probe,
+    &rf_mma_throughput_probe,
+    &rf_latency_probe,
+    &rf_bandwidth_probe,
+    &rf_l2_sweep_probe,
+    &rf_l2_map_probe,
+    &rf_launch_probe,
+    &rf_special_probe,
+    &rf_decompress_probe,
     /* Last, since a wait of theirs that gives up leaves the GPU unusable to this process. */
- &rf_tmem_probe, &rf_tcgen05_latency_probe, &rf_tcgen05_throughput_probe,
+    &rf_tmem_probe,
+    &rf_tcgen05_latency_probe,
+    &rf_tcgen05_throughput_probe,
 };
 const int rf_probe_count = RF_COUNT(rf_probes);
 

@@ -38,8 +38,8 @@ struct rf_probe {
 
 extern const rf_probe rf_wgmma_latency_probe, rf_wgmma_throughput_probe, rf_mma_latency_probe,
     rf_mma_throughput_probe, rf_latency_probe, rf_bandwidth_probe, rf_l2_sweep_probe,
-    rf_l2_map_probe, rf_launch_probe, rf_special_probe, rf_decompress_probe, rf_tcgen05_latency_probe,
-    rf_tcgen05_throughput_probe, rf_tmem_probe;
+    rf_l2_map_probe, rf_launch_probe, rf_special_probe, rf_decompress_probe,
+    rf_tcgen05_latency_probe, rf_tcgen05_throughput_probe, rf_tmem_probe;
 
 /* All of them, in the order in which they run. */
 extern const rf_probe *const rf_probes[];

@@ -83,7 +83,8 @@ rf_loop_launch find_mode(rf_tcgen05_mode mode) {
 template <typename Kind>
 rf_loop_launch find_form(int sms, bool a_in_tmem, rf_tcgen05_mode mode) {
   if constexpr (!std::is_same_v<Kind, KindNvfp4>)
-    if (a_in_tmem) return sms == 1 ? find_mode<Kind, 1, true>(mode) : find_mode<Kind, 2, true>(mode);
+    if (a_in_tmem)
+      return sms == 1 ? find_mode<Kind, 1, true>(mode) : find_mode<Kind, 2, true>(mode);
   return sms == 1 ? find_mode<Kind, 1, false>(mode) : find_mode<Kind, 2, false>(mode);
 }
 

@@ -79,7 +79,8 @@ __device__ uint32_t move(Trial<1> &trial, int iterations, uint32_t word) {
   uint32_t seen = 0;
   if (!kCopies || (warp_index() == 0 && elect_one())) {
 #pragma unroll 1
-    for (; iterations > 0; iterations--) seen |= Move::template run<kOneAtATime>(trial, lanes, word);
+    for (; iterations > 0; iterations--)
+      seen |= Move::template run<kOneAtATime>(trial, lanes, word);
     if (kCopies && !kOneAtATime) trial.finish_issued();
   }
   __syncwarp();

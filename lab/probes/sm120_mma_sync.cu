@@ -11,8 +11,9 @@ constexpr int kMostThreads = 512;
 constexpr int kIndependentSums = 8;
 
 template <typename Scale, int kBlock>
-using Instruction = cute::SM120::BLOCKSCALED::SM120_16x8x64_TN_VS<cute::float_e2m1_t,
-                                                                  cute::float_e2m1_t, float, Scale, kBlock>;
+using Instruction =
+    cute::SM120::BLOCKSCALED::SM120_16x8x64_TN_VS<cute::float_e2m1_t, cute::float_e2m1_t, float,
+                                                  Scale, kBlock>;
 
 struct nvfp4 : Instruction<cute::float_ue4m3_t, 16> {
   static constexpr const char *kName = "nvfp4";
@@ -52,7 +53,14 @@ __global__ void __launch_bounds__(kMostThreads, 1) time_block_scaled(rf_loop loo
 
 template <typename Format>
 constexpr rf_mma describe() {
-  return {Format::kName, "fp32", 16, 8, 64, false, true, launch_loop<time_block_scaled<Format, 1>>,
+  return {Format::kName,
+          "fp32",
+          16,
+          8,
+          64,
+          false,
+          true,
+          launch_loop<time_block_scaled<Format, 1>>,
           launch_loop<time_block_scaled<Format, kIndependentSums>>};
 }
 

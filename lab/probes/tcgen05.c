@@ -46,10 +46,11 @@ static rafter_status fill_operands(const rf_rig *rig, rafter_dtype dtype, const 
 
 static json_t *add_row(rf_probing *probing, const rf_tcgen05_form *form, const rf_sample *sample) {
   json_t *row = rf_add_sample_row(probing, sample);
-  json_object_update_new(row, json_pack("{ss ss ss si si si ss si}", "dtype", form->type->dtype,
-                                        "accumulator", form->type->accumulator, "sparsity", "dense",
-                                        "m", form->m, "n", form->n, "k", form->type->k, "a_source",
-                                        form->a_in_tmem ? "tmem" : "shared", "cta_group", form->sms));
+  json_object_update_new(row,
+                         json_pack("{ss ss ss si si si ss si}", "dtype", form->type->dtype,
+                                   "accumulator", form->type->accumulator, "sparsity", "dense", "m",
+                                   form->m, "n", form->n, "k", form->type->k, "a_source",
+                                   form->a_in_tmem ? "tmem" : "shared", "cta_group", form->sms));
   return row;
 }
 
@@ -128,11 +129,13 @@ static const rf_column latency_columns[] = {{.key = "mode"}, {.key = "cycles"}, 
 static const rf_column throughput_columns[] = {
     {.key = "sms"}, {.key = "cycles"}, {.key = "flops_per_sm_clock"}, {.key = "tflops"}, {0}};
 
-const rf_probe rf_tcgen05_latency_probe = {"tcgen05_latency",
-                                           "tcgen05.mma's cost to issue and to complete (never run)",
-                                           {form_columns, latency_columns, rf_sample_columns},
-                                           probe_latency};
-const rf_probe rf_tcgen05_throughput_probe = {"tcgen05_throughput",
-                                              "tcgen05.mma's rate on one SM, a pair and all (never run)",
-                                              {form_columns, throughput_columns, rf_sample_columns},
-                                              probe_throughput};
+const rf_probe rf_tcgen05_latency_probe = {
+    "tcgen05_latency",
+    "tcgen05.mma's cost to issue and to complete (never run)",
+    {form_columns, latency_columns, rf_sample_columns},
+    probe_latency};
+const rf_probe rf_tcgen05_throughput_probe = {
+    "tcgen05_throughput",
+    "tcgen05.mma's rate on one SM, a pair and all (never run)",
+    {form_columns, throughput_columns, rf_sample_columns},
+    probe_throughput};

@@ -16,8 +16,8 @@ constexpr int64_t kLongestWaitNs = 2'000'000'000;
 constexpr int kTrialSharedBytes = 128 << 10;
 
 template <int kSms>
-using CtaGroup = ptx::cta_group_t<kSms == 1 ? ptx::dot_cta_group::cta_group_1
-                                            : ptx::dot_cta_group::cta_group_2>;
+using CtaGroup =
+    ptx::cta_group_t<kSms == 1 ? ptx::dot_cta_group::cta_group_1 : ptx::dot_cta_group::cta_group_2>;
 
 // A block's operands in shared memory, and all of its SM's tensor memory. The whole block makes
 // this and closes it.

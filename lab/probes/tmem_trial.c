@@ -11,7 +11,8 @@ rafter_status rf_make_trial(const rf_rig *rig, uint32_t word, uint32_t instructi
   return rf_copy(rig->device, loop->data, rf_host, trial, sizeof *trial);
 }
 
-rafter_status rf_read_trial(const rf_rig *rig, const rf_loop *loop, struct rf_tmem_figures *figures) {
+rafter_status rf_read_trial(const rf_rig *rig, const rf_loop *loop,
+                            struct rf_tmem_figures *figures) {
   const rf_tmem_trial *trial = loop->data;
   return rf_copy(rf_host, figures, rig->device, &trial->figures, sizeof *figures);
 }

@@ -39,8 +39,8 @@ __global__ void __launch_bounds__(RF_CUTLASS_ROWS)
   int m = call.m, n = call.n, k = call.k;
   if (config.grouped) {
     const rf_cutlass_groups &groups = call.groups;
-    a = {groups.a[layer], groups.a_strides[layer], 0, nullptr};
-    b = {groups.b[layer], groups.b_strides[layer], 0, nullptr};
+    a = {groups.a[layer], groups.a_strides[layer], 0, a.scales};
+    b = {groups.b[layer], groups.b_strides[layer], 0, b.scales};
     m = groups.shapes[3 * layer], n = groups.shapes[3 * layer + 1],
     k = groups.shapes[3 * layer + 2];
   }
