@@ -11,7 +11,7 @@
 
 static const rf_field options[] = {
     {"group", "PATTERNS",
-     "gemm, attention, moe, gemm-trend, attention-trend, moe-trend or gemm-plans (all)", false},
+     "gemm, attention, moe, each with -trend, gemm-plans, gemm-swap or gemm-tiles (all)", false},
     {"seed", "NUMBER", "for the shapes and the data (1)", false},
     {0},
 };

@@ -91,8 +91,7 @@ static rf_attention_design price_design(const designer *d, const design *x) {
   const double tile_bytes = x->tile_k * x->key_bytes;
   const double p_bytes = x->p_in_shared ? scores * rf_precision_bytes(x->product) : 0;
   const double tensor = one.qk.cycles + one.pv.cycles;
-  const double alone =
-      STEP_CYCLES + (x->pipelined ? rf_overlapped(tensor, one.softmax) : tensor + one.softmax);
+  const double alone = x->pipelined ? rf_overlapped(tensor, one.softmax) : tensor + one.softmax;
   const double copy = COPY_LATENCY_CYCLES + tile_bytes / RF_ATTENTION_FEED_BYTES_PER_CLOCK;
   const double readers = (double)d->work->shape->q_len * d->work->group / group_rows_in_use(d, x);
   const double memory_bytes_per_clock =

@@ -5,14 +5,17 @@
 #include "lab/predict/absent.h"
 #include "lab/predict/attention_families.h"
 
-enum { MEMORY, BURST, SUSTAINED, FP8_BURST, FP8_SUSTAINED };
+enum { MEMORY, CLOCK, FP8_CLOCK, POWER, FP8_POWER, MEMORY_POWER, DECODE_START, PREFILL_START };
 
 const rf_constant rf_rafter_attention_constants[] = {
     {"memory_share", 0.94, 0.5, 1, "Of the peak bandwidth"},
-    {"burst_clock_share", 1, 0.5, 1.1, "Of the rated clock, in a short 16-bit kernel"},
-    {"sustained_clock_share", 0.85, 0.3, 1.1, "The same at the power limit, in a long one"},
-    {"fp8_burst_clock_share", 1, 0.5, 1.1, "As burst_clock_share, with FP8 operands"},
-    {"fp8_sustained_clock_share", 0.85, 0.3, 1.1, "As sustained_clock_share, with FP8 operands"},
+    {"clock_share", 1, 0.5, 1.08, "Of the rated clock, in the main loop below the power limit"},
+    {"fp8_clock_share", 1, 0.5, 1.08, "The same with FP8 operands"},
+    {"powered_tensor_share", 0.9, 0.3, 1, "Of the rated tensor rate, which the power limit allows"},
+    {"fp8_powered_tensor_share", 0.7, 0.3, 1, "The same with FP8 operands"},
+    {"memory_power_share", 0.5, 0.01, 1, "Of the power limit, which a stream from memory draws"},
+    {"decode_start_us", 0.05, 0.001, 3, "The decode kernel's wait for its first keys"},
+    {"prefill_start_us", 0.05, 0.001, 5, "The prefill kernel's wait for its first tiles"},
     {0},
 };
 
@@ -48,13 +51,13 @@ static rafter_status make_problem(const rf_attention_work *work, const rafter_co
 rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_attention_work *work,
                                          bool named, rf_attention_choice *choice) {
   const double *c = target->constants[RF_ATTENTION_MODEL].values;
-  const int burst = work->product == RF_FP8 ? FP8_BURST : BURST;
+  const bool fp8 = work->product == RF_FP8;
   const double busy_us = work->flops / rf_peak_flops_per_us(target, work->product);
   rf_absent_gpu absent;
   const rf_gpu *gpu = &absent.context.gpu;
   rf_attention_problem problem;
   rf_attention_plan plan;
-  rf_make_absent_gpu(target, rf_clock_share(c[burst], c[burst + 1], busy_us), c[MEMORY], &absent);
+  rf_make_absent_gpu(target, c[fp8 ? FP8_CLOCK : CLOCK], c[MEMORY], &absent);
   RF_TRY(make_problem(work, &absent.context, &problem));
   RF_TRY(rf_attention_choose(gpu, &problem, &plan));
 
@@ -64,9 +67,13 @@ rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_atten
   const int tile_q = (int)fmin(kernel->tile_q, 8 * ceil(rows / 8));
   const double tiles =
       (double)work->shape->batch * (double)work->shape->kv_heads * ceil(rows / tile_q);
-  *choice = (rf_attention_choice){.us = plan.predicted_us,
+  /* The planners compare plans at one clock and in isolation. This is what they leave out. */
+  const double memory_us = work->bytes / rf_memory_bytes_per_us(gpu);
+  const double waits_us = c[plan.prefill.launches ? PREFILL_START : DECODE_START];
+  const double powered_us = busy_us / c[fp8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
+  *choice = (rf_attention_choice){.us = waits_us + rf_throttled_us(plan.predicted_us, powered_us),
                                   .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
-                                  .memory_us = work->bytes / rf_memory_bytes_per_us(gpu),
+                                  .memory_us = memory_us,
                                   .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
                                   .tile_q = tile_q,
                                   .tile_k = kernel->tile_k,

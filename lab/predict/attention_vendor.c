@@ -9,8 +9,8 @@ enum { LATENCY, MEMORY, BURST, SUSTAINED, PREFILL, DECODE, ROW_RATE, SPLIT, IDLE
 const rf_constant rf_vendor_attention_constants[] = {
     {"latency_us", 8, 0.5, 30, "The launches, and the scheduling before the first task"},
     {"memory_share", 0.88, 0.4, 1, "Of the peak bandwidth, in reading the cache"},
-    {"burst_clock_share", 0.85, 0.4, 1, "Of the main loop's ideal rate, in a short kernel"},
-    {"sustained_clock_share", 0.75, 0.3, 1, "The same at the power limit, in a long one"},
+    {"burst_loop_share", 0.85, 0.4, 1, "Of the main loop's ideal rate, in a short kernel"},
+    {"sustained_share", 0.9, 0.3, 1, "Of that, at the power limit in a long one"},
     {"prefill_task_us", 2, 0.05, 20, "The start and end of a tile of queries"},
     {"decode_task_us", 2, 0.05, 20, "The same in decoding"},
     {"row_bytes_per_clock", 30, 4, 128, "The queries and results that an SM moves between tasks"},

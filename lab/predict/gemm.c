@@ -3,7 +3,7 @@
 
 #include "lab/predict/gemm_families.h"
 
-enum { MOST_TIPPING_TOKENS = 1 << 16, WIDEST_INSTRUCTION = 256 };
+enum { WIDEST_INSTRUCTION = 256 };
 
 static double ceil_div(double a, double b) { return ceil(a / b); }
 
@@ -78,23 +78,15 @@ rafter_status rf_predict_gemm(const rf_target *target, const rf_gemm_shape *shap
   return predict(&request, &choice, prediction);
 }
 
-static bool is_tensor_bound(const rf_target *target, rf_gemm_shape shape, int64_t m) {
-  rf_prediction prediction;
-  shape.m = m;
-  return rf_predict_gemm(target, &shape, &prediction) == RAFTER_OK &&
-         prediction.limit == RF_BY_TENSOR;
-}
-
-/* Quantisation makes the limit flicker near the point, so this is one of the crossings there. */
-static int64_t find_tipping_m(const rf_target *target, const rf_gemm_shape *shape) {
-  int64_t high = 1;
-  while (high <= MOST_TIPPING_TOKENS && !is_tensor_bound(target, *shape, high)) high *= 2;
-  if (high > MOST_TIPPING_TOKENS) return 0;
-  for (int64_t low = high / 2; high - low > 1;) {
-    const int64_t middle = (low + high) / 2;
-    *(is_tensor_bound(target, *shape, middle) ? &high : &low) = middle;
-  }
-  return high;
+/* Each token adds arithmetic and a little traffic, and together they must outlast the weights'. */
+static int64_t find_tipping_m(const rf_target *target, rf_gemm_shape shape, rf_precision product) {
+  const double bytes_per_us = target->gpu.memory_bytes_per_second * 1e-6;
+  shape.m = 0;
+  const double weights_us = rf_gemm_bytes(&shape) / bytes_per_us;
+  shape.m = 1;
+  const double token_us = rf_gemm_flops(&shape) / rf_peak_flops_per_us(target, product) -
+                          (rf_gemm_bytes(&shape) / bytes_per_us - weights_us);
+  return token_us * INT32_MAX > weights_us ? (int64_t)ceil(weights_us / token_us) : 0;
 }
 
 /* For the instruction's full height on one SM, with both operands in shared memory. */
@@ -140,7 +132,7 @@ rafter_status rf_explain_gemm(const rf_target *target, const rf_gemm_shape *shap
   e->wave_efficiency = e->waves / cost.waves;
   e->tile_efficiency = (double)shape->m / (double)rf_round_up(shape->m, choice.tile.m) *
                        (double)shape->n / (double)rf_round_up(shape->n, choice.tile.n);
-  e->tipping_m = find_tipping_m(target, shape);
+  e->tipping_m = find_tipping_m(target, request.shape, choice.product);
   e->tipping_instruction_n = find_tipping_n(target, choice.product);
   e->swapped_us = us_in_order(request, RF_SWAPPED);
   e->unswapped_us = us_in_order(request, RF_UNSWAPPED);

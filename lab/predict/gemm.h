@@ -29,9 +29,9 @@ typedef struct rf_gemm_explanation {
   /* Quantisation, as shares up to 1: of the tiles' area that is output, and of the SMs' turns that
    * have a block. */
   double tile_efficiency, wave_efficiency;
-  /* The tipping points: the fewest tokens for which these weights are limited by the tensor cores
-   * (zero if they never are), and the instruction width N from which arithmetic takes longer than
-   * the feed from shared memory. */
+  /* The tipping points: the fewest tokens for which these weights take the tensor cores longer
+   * than memory, both at their peaks (zero if they never do), and the instruction width N from
+   * which arithmetic takes longer than the feed from shared memory. */
   int64_t tipping_m;
   double tipping_instruction_n;
   /* The best tile of each operand order; NaN if the family has no such kernel for this product. */

@@ -1,7 +1,6 @@
 /* What the GEMM model asks of each family of kernels, and what they share. */
 #pragma once
 
-#include "gemm/plan.h"
 #include "lab/predict/gemm.h"
 
 typedef enum rf_operand_order { RF_USUAL_ORDER, RF_SWAPPED, RF_UNSWAPPED } rf_operand_order;
@@ -29,14 +28,6 @@ typedef struct rf_gemm_request {
 rafter_status rf_choose_gemm(const rf_gemm_request *request, rf_gemm_choice *choice);
 void rf_choose_vendor_gemm(const rf_gemm_request *request, rf_gemm_choice *choice);
 rafter_status rf_choose_rafter_gemm(const rf_gemm_request *request, rf_gemm_choice *choice);
-
-/* Every plan of Rafter's for the product, and their number. Each `predicted_us` is the lab's. */
-rafter_status rf_list_rafter_gemms(const rf_target *target, const rf_gemm_shape *shape,
-                                   rf_gemm_plan plans[RF_GEMM_MAX_PLANS], int *count);
-
-/* The planner's pick for a checked problem, of which `shape` is one group's or the whole. */
-rafter_status rf_price_rafter_gemm(const rf_target *target, const rf_gemm_problem *problem,
-                                   const rf_gemm_shape *shape, rf_gemm_choice *choice);
 
 static inline double rf_gemm_flops(const rf_gemm_shape *s) {
   return 2.0 * (double)s->batch * (double)s->m * (double)s->n * (double)s->k;

@@ -1,19 +1,15 @@
 /* Rafter's GEMM: the planner's own candidates and costs, at the clock that the load leaves. */
-#include <math.h>
+#include "lab/predict/gemm_rafter.h"
 
-#include "lab/predict/absent.h"
-#include "lab/predict/gemm_families.h"
-
-enum { MEMORY, BURST, SUSTAINED, FP8_BURST, FP8_SUSTAINED, FP4_BURST, FP4_SUSTAINED };
+enum { POWER = RF_RATE_CONSTANTS, EARLY_START, EARLY_PASS, STREAM_TOKEN };
 
 const rf_constant rf_rafter_gemm_constants[] = {
-    {"memory_share", 0.94, 0.5, 1, "Of the peak bandwidth"},
-    {"burst_clock_share", 1, 0.5, 1.1, "Of the rated clock, in a short 16-bit kernel"},
-    {"sustained_clock_share", 0.85, 0.3, 1.1, "The same at the power limit, in a long one"},
-    {"fp8_burst_clock_share", 1, 0.5, 1.1, "As burst_clock_share, with FP8 operands"},
-    {"fp8_sustained_clock_share", 0.85, 0.3, 1.1, "As sustained_clock_share, with FP8 operands"},
-    {"fp4_burst_clock_share", 1, 0.5, 1.1, "As burst_clock_share, with FP4 weights"},
-    {"fp4_sustained_clock_share", 0.85, 0.3, 1.1, "As sustained_clock_share, with FP4 weights"},
+    RF_RATE_CONSTANT_ROWS,
+    {"powered_tensor_share", 0.9, 0.3, 1, "Of the rated tensor rate, which the power limit allows"},
+    {"early_start_us", 0.05, 0.001, 2, "Of a kernel's start, which the previous call's end hides"},
+    {"early_pass_us", 0.05, 0.001, 3, "The same for a pass over the activations"},
+    {"stream_token_us", 0.01, 0.001, 1,
+     "What each token adds to the start of FP4's streaming kernel"},
     {0},
 };
 
@@ -21,12 +17,28 @@ const rf_constant rf_rafter_gemm_constants[] = {
 #define FEED_BYTES_PER_CLOCK 62.0
 #define LATENCY_US 2.4
 
-static void calibrate(const rf_target *target, const rf_gemm_shape *shape, rf_absent_gpu *gpu) {
+void rf_calibrate_for_weights(const rf_target *target, rf_model model, rf_precision weights,
+                              rf_absent_gpu *gpu) {
+  enum { MEMORY, FP4_MEMORY, CLOCK, FP8_CLOCK, FP4_CLOCK };
+  const double *c = target->constants[model].values;
+  const bool fp4 = rf_is_fp4(weights);
+  rf_make_absent_gpu(target,
+                     c[fp4                 ? FP4_CLOCK
+                       : weights == RF_FP8 ? FP8_CLOCK
+                                           : CLOCK],
+                     c[fp4 ? FP4_MEMORY : MEMORY], gpu);
+}
+
+/* The planners compare plans at one clock and in isolation. This adds what they leave out. */
+static double full_us(const rf_target *target, const rf_gemm_shape *shape,
+                      const rf_gemm_plan *plan) {
   const double *c = target->constants[RF_GEMM_MODEL].values;
   const rf_precision product = rf_product_precision(target, shape->activations, shape->weights);
-  const int burst = rf_is_fp4(shape->weights) ? FP4_BURST : product == RF_FP8 ? FP8_BURST : BURST;
   const double busy_us = rf_gemm_flops(shape) / rf_peak_flops_per_us(target, product);
-  rf_make_absent_gpu(target, rf_clock_share(c[burst], c[burst + 1], busy_us), c[MEMORY], gpu);
+  const double us = rf_throttled_us(plan->predicted_us, busy_us / c[POWER]);
+  if (plan->backend != RAFTER_BACKEND_SM90) return us;
+  if (!rf_is_fp4(shape->weights)) return us - c[EARLY_START];
+  return us + (plan->pack_activations ? -c[EARLY_PASS] : c[STREAM_TOKEN] * (double)shape->m);
 }
 
 static rafter_status make_problem(const rf_target *target, const rf_gemm_shape *s,
@@ -41,8 +53,8 @@ static rafter_status make_problem(const rf_target *target, const rf_gemm_shape *
   return rf_gemm_read_args(&gpu->context, &args, false, problem);
 }
 
-static void describe(const rf_target *target, const rf_gemm_shape *shape, const rf_gpu *gpu,
-                     const rf_gemm_plan *plan, rf_gemm_choice *choice) {
+void rf_describe_rafter_gemm(const rf_target *target, const rf_gemm_shape *shape, const rf_gpu *gpu,
+                             const rf_gemm_plan *plan, rf_gemm_choice *choice) {
   const bool native = plan->backend != RAFTER_BACKEND_SM80;
   const bool paired = plan->backend == RAFTER_BACKEND_SM100 && plan->tile_m + plan->tile_n > 384;
   *choice = (rf_gemm_choice){
@@ -58,23 +70,14 @@ static void describe(const rf_target *target, const rf_gemm_shape *shape, const 
       .feed_bytes_per_clock = FEED_BYTES_PER_CLOCK};
 }
 
-rafter_status rf_price_rafter_gemm(const rf_target *target, const rf_gemm_problem *problem,
-                                   const rf_gemm_shape *shape, rf_gemm_choice *choice) {
-  rf_absent_gpu gpu;
-  rf_gemm_plan plan;
-  calibrate(target, shape, &gpu);
-  RF_TRY(rf_gemm_choose(&gpu.context.gpu, problem, &plan));
-  describe(target, shape, &gpu.context.gpu, &plan, choice);
-  return RAFTER_OK;
-}
-
 rafter_status rf_list_rafter_gemms(const rf_target *target, const rf_gemm_shape *shape,
                                    rf_gemm_plan plans[RF_GEMM_MAX_PLANS], int *count) {
   rf_absent_gpu gpu;
   rf_gemm_problem problem;
-  calibrate(target, shape, &gpu);
+  rf_calibrate_for_weights(target, RF_GEMM_MODEL, shape->weights, &gpu);
   RF_TRY(make_problem(target, shape, &gpu, &problem));
   *count = rf_gemm_candidates(&gpu.context.gpu, &problem, plans);
+  for (int i = 0; i < *count; i++) plans[i].predicted_us = full_us(target, shape, &plans[i]);
   return *count ? RAFTER_OK : rf_gemm_choose(&gpu.context.gpu, &problem, plans);
 }
 
@@ -91,8 +94,8 @@ rafter_status rf_choose_rafter_gemm(const rf_gemm_request *request, rf_gemm_choi
   }
   if (!best) return RF_UNSUPPORTED("Rafter has no kernel with that operand order for the product");
   rf_absent_gpu gpu;
-  calibrate(target, &request->shape, &gpu);
-  describe(target, &request->shape, &gpu.context.gpu, best, choice);
+  rf_calibrate_for_weights(target, RF_GEMM_MODEL, request->shape.weights, &gpu);
+  rf_describe_rafter_gemm(target, &request->shape, &gpu.context.gpu, best, choice);
   if (request->named) rf_gemm_plan_name(best, choice->plan, sizeof choice->plan);
   return RAFTER_OK;
 }

@@ -9,8 +9,8 @@ enum { LATENCY, MEMORY, BURST, SUSTAINED, FEED, STORE, SPLIT, OVERLAP, QUANTIZE,
 const rf_constant rf_vendor_gemm_constants[] = {
     {"latency_us", 3, 0.5, 20, "The launch, and the filling and draining of the pipeline"},
     {"memory_share", 0.85, 0.4, 1, "Of the peak bandwidth, in reading tiles"},
-    {"burst_clock_share", 0.9, 0.4, 1, "Of the rated tensor rate, in a short kernel"},
-    {"sustained_clock_share", 0.7, 0.3, 1, "The same at the power limit, in a long one"},
+    {"burst_tensor_share", 0.9, 0.4, 1, "Of the rated tensor rate, in a short kernel"},
+    {"sustained_share", 0.85, 0.3, 1, "Of that, at the power limit in a long one"},
     {"feed_bytes_per_clock", 60, 16, 128, "What an SM takes in from L2"},
     {"store_bytes_per_clock", 25, 4, 128, "The results that an SM writes between main loops"},
     {"split_us", 2.5, 0.2, 20, "The further pass that adds up the parts of a split K"},
@@ -159,13 +159,14 @@ void rf_choose_vendor_gemm(const rf_gemm_request *request, rf_gemm_choice *choic
                              .launch_us = c[LATENCY],
                              .clocks_per_us = clocks_per_us * s.clock_share,
                              .feed_bytes_per_clock = c[FEED]};
-  const double memory_power = pow(choice->memory_us, c[OVERLAP]);
+  const double missed_us = choice->memory_us * rf_missed_share(target, bytes, OPERAND_SETS);
+  const double memory_power = pow(missed_us, c[OVERLAP]);
   const double sum_bytes = 4.0 * (double)shape->batch * (double)shape->m * (double)shape->n;
   for (int i = 0; i < RF_COUNT(s.best) && s.best[i].tile.m; i++) {
     const double sums_us = sum_bytes * (1 << i) / target->l2_bytes_per_clock / clocks_per_us;
     const double latency_us = c[LATENCY] + (i ? c[SPLIT] + sums_us : 0);
     const double sm_us = s.best[i].cycles / clocks_per_us;
-    if (latency_us + fmax(sm_us, choice->memory_us) >= choice->us) continue;
+    if (latency_us + fmax(sm_us, missed_us) >= choice->us) continue;
     const double us = latency_us + pow(pow(sm_us, c[OVERLAP]) + memory_power, 1 / c[OVERLAP]);
     if (us >= choice->us) continue;
     choice->us = us;

@@ -75,10 +75,10 @@ static void add_stream(const rf_target *target, double read, double written, dou
   rf_add_moe_pass(p.resource_us[RF_BY_LATENCY], p.us - p.resource_us[RF_BY_LATENCY], part, e);
 }
 
-static void add_vendor_product(const rf_target *target, rf_gemm_shape shape, double *part,
-                               rf_moe_explanation *e) {
+static void add_vendor_product(const rf_target *target, rf_gemm_shape shape, double input_rows,
+                               double *part, rf_moe_explanation *e) {
   const rf_gemm_request request = {.target = target, .shape = shape, .grouped = true};
-  const double inputs = (double)shape.batch * (double)shape.m * (double)shape.k;
+  const double inputs = input_rows * (double)shape.k;
   rf_gemm_choice choice;
   if (shape.activations > RF_FP16)
     add_stream(target, 2 * inputs, rf_precision_bytes(shape.activations) * inputs, part, e);
@@ -90,9 +90,10 @@ static void add_vendor_mlp(const rf_target *target, const rf_moe_shape *s, doubl
                            double rows, int64_t width, double *parts[2], rf_moe_explanation *e) {
   const rf_gemm_shape gate_up = product_of(target, s, experts, rows, width, false);
   const double hidden_values = experts * rows * (double)width;
-  add_vendor_product(target, gate_up, parts[0], e);
+  add_vendor_product(target, gate_up, (double)s->tokens, parts[0], e);
   add_stream(target, (s->ungated ? 2 : 4) * hidden_values, 2 * hidden_values, parts[0], e);
-  add_vendor_product(target, product_of(target, s, experts, rows, width, true), parts[1], e);
+  add_vendor_product(target, product_of(target, s, experts, rows, width, true), experts * rows,
+                     parts[1], e);
 }
 
 /* The router's product, top-k, a sort, two grouped products with an activation between, a sum. */
@@ -101,7 +102,7 @@ static void price_vendor_layer(const rf_target *target, const rf_moe_shape *s,
   const double tokens = (double)s->tokens, slots = tokens * (double)s->top_k;
   add_vendor_product(target,
                      (rf_gemm_shape){.m = s->tokens, .n = s->experts, .k = s->hidden, .batch = 1},
-                     &e->routing_us, e);
+                     tokens, &e->routing_us, e);
   add_stream(target, 2 * tokens * (double)s->experts, 8 * slots, &e->routing_us, e);
   add_stream(target, 4 * slots, 4 * slots, &e->routing_us, e);
   /* Tiles are chosen to hold most experts' rows, not the mean. */

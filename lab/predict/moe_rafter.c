@@ -2,21 +2,17 @@
 #include <math.h>
 #include <string.h>
 
-#include "lab/predict/absent.h"
+#include "lab/predict/gemm_rafter.h"
 #include "lab/predict/moe_families.h"
 #include "moe/plan.h"
 
-enum { STEP, ROUTE, LOGITS_RATE, PASS_MEMORY, GROUPING, FP8_GROUPING, FP4_GROUPING };
+enum { STEP = RF_RATE_CONSTANTS, ROUTE, PASS_MEMORY };
 
 const rf_constant rf_rafter_moe_constants[] = {
+    RF_RATE_CONSTANT_ROWS,
     {"step_us", 2, 0.1, 20, "What each small kernel adds, beyond its traffic"},
     {"route_cycles", 100, 1, 1e4, "Of an SM, to pick and place one of a token's experts"},
-    {"logits_bytes_per_us", 5e5, 1e4, 1e7,
-     "Of the router, as the kernel for a few tokens reads it"},
-    {"pass_memory_share", 0.85, 0.3, 1.5, "Of the peak, in quantising and combining; L2 helps"},
-    {"grouped_rate_share", 1, 0.5, 1.3, "A grouped product's rate, over the planner's estimate"},
-    {"fp8_grouped_rate_share", 1, 0.5, 1.3, "The same with FP8 experts"},
-    {"fp4_grouped_rate_share", 1, 0.5, 1.3, "The same with FP4 experts"},
+    {"pass_memory_share", 0.8, 0.3, 1, "Of the peak bandwidth, in quantising and combining"},
     {0},
 };
 
@@ -60,7 +56,6 @@ static rafter_status make_problem(const rf_target *target, const rf_moe_shape *s
 
 static rafter_status add_product(const rf_target *target, const rf_moe_shape *s,
                                  const rf_gemm_problem *gemm, double *part, rf_moe_explanation *e) {
-  const double *c = target->constants[RF_MOE_MODEL].values;
   rf_gemm_shape shape = {.m = gemm->m, .n = gemm->n, .k = gemm->k, .batch = 1};
   if (gemm->groups.grouped) {
     shape.batch = rf_max(gemm->groups.likely_groups, 1);
@@ -68,12 +63,12 @@ static rafter_status add_product(const rf_target *target, const rf_moe_shape *s,
     shape.activations = rf_moe_input_precision(target, s);
     shape.weights = s->weights;
   }
+  rf_absent_gpu absent;
+  rf_gemm_plan plan;
   rf_gemm_choice choice;
-  RF_TRY(rf_price_rafter_gemm(target, gemm, &shape, &choice));
-  if (gemm->groups.grouped)
-    choice.us /= c[rf_is_fp4(s->weights)  ? FP4_GROUPING
-                   : s->weights == RF_FP8 ? FP8_GROUPING
-                                          : GROUPING];
+  rf_calibrate_for_weights(target, RF_MOE_MODEL, shape.weights, &absent);
+  RF_TRY(rf_gemm_choose(&absent.context.gpu, gemm, &plan));
+  rf_describe_rafter_gemm(target, &shape, &absent.context.gpu, &plan, &choice);
   rf_add_moe_product(target, &shape, &choice, part, e);
   return RAFTER_OK;
 }
@@ -85,7 +80,7 @@ static void add_small_step(const rf_target *target, const rf_moe_shape *s, const
   const double pass_bytes_per_us = c[PASS_MEMORY] * target->gpu.memory_bytes_per_second * 1e-6;
   double latency_us = c[STEP], memory_us = 0;
   if (step->kind == RF_STEP_LOGITS)
-    memory_us = 2.0 * (double)s->experts * (double)s->hidden / c[LOGITS_RATE];
+    memory_us = 2.0 * (double)s->experts * (double)s->hidden / pass_bytes_per_us;
   else if (step->kind == RF_STEP_ROUTE)
     latency_us += (double)s->top_k * ceil(tokens / target->gpu.sm_count) * c[ROUTE] /
                   target->gpu.clock_hz * 1e6;

@@ -23,7 +23,12 @@ void rf_finish_prediction(const rf_target *target, rf_precision product,
 }
 
 double rf_clock_share(double burst, double sustained, double busy_us) {
-  return sustained + (burst - sustained) / (1 + busy_us / THROTTLING_US);
+  return burst * (sustained + (1 - sustained) / (1 + busy_us / THROTTLING_US));
+}
+
+/* The clock gives way only close to the limit, so the corner is sharper than rf_overlapped's. */
+double rf_throttled_us(double free_us, double powered_us) {
+  return sqrt(rf_overlapped(free_us * free_us, powered_us * powered_us));
 }
 
 double rf_missed_share(const rf_target *target, double bytes, int sets) {

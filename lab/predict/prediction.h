@@ -31,9 +31,14 @@ typedef struct rf_prediction {
 void rf_finish_prediction(const rf_target *target, rf_precision product, rf_prediction *prediction);
 
 /* The share of the rated clock that the SMs hold in a kernel with `busy_us` of tensor work at the
- * peak rate. It starts at `burst`, and sinks to `sustained` as the power limit takes hold. */
+ * peak rate. It starts at `burst`, and sinks to `sustained` of that as the power limit takes hold.
+ */
 double rf_clock_share(double burst, double sustained, double busy_us);
 
 /* The share of a call's bytes that come from device memory, if calls take turns on `sets` copies of
  * their operands: none while those fit half of L2, and all from twice as much on. */
 double rf_missed_share(const rf_target *target, double bytes, int sets);
+
+/* The time of a kernel that would take `free_us` at full clock, and `powered_us` if it drew the
+ * power limit throughout. */
+double rf_throttled_us(double free_us, double powered_us);

@@ -35,7 +35,6 @@ typedef struct set {
   rf_sample *samples;
 } set;
 
-/* In the order of fitting, since an MoE layer is priced with the GEMM's constants. */
 static int index_of(rf_family family, rf_architecture architecture, rf_model model) {
   return ((int)family * RF_ARCHITECTURES + (int)architecture) * RF_FITTED_MODELS + (int)model;
 }

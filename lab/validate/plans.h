@@ -2,7 +2,7 @@
  * the time moves with the tile. */
 #pragma once
 
-#include "lab/predict/gemm_families.h"
+#include "lab/predict/gemm_rafter.h"
 #include "lab/report/report.h"
 #include "lab/validate/sample.h"
 

@@ -47,7 +47,7 @@ static bool draw_short_gemm(rf_random *random, int index, json_t *record) {
 }
 
 static bool draw_attention(rf_random *random, int index, json_t *record) {
-  const bool decode = index % 5 < 2, fp8 = index % 7 == 6;
+  const bool decode = index % 5 < 2, fp8 = index % 4 == 3;
   const int64_t heads = ONE_OF(random, 8, 16, 24, 32, 32, 64);
   set_size(record, "heads", heads);
   const double kv_heads = set_size(record, "kv_heads", heads / ONE_OF(random, 1, 4, 4, 8));
@@ -72,6 +72,26 @@ static bool draw_moe(rf_random *random, int index, json_t *record) {
   const double width = set_size(record, "intermediate", draw_size(random, 512, 14336, 128));
   return 6 * tokens * top_k * hidden * width < 2 * MOST_FLOPS &&
          6 * experts * hidden * width < MOST_BYTES;
+}
+
+/* Few tokens, where the operands' order matters. */
+static bool draw_swapped_gemm(rf_random *random, int index, json_t *record) {
+  (void)random;
+  static const int sizes[] = {1024, 4096};
+  rf_set_text(record, "mode", "dense");
+  set_size(record, "m", 8 << index % 5);
+  set_size(record, "n", 8192);
+  set_size(record, "k", sizes[index / 5]);
+  return true;
+}
+
+static bool draw_tiled_gemm(rf_random *random, int index, json_t *record) {
+  (void)random;
+  rf_set_text(record, "mode", "%s", index < 2 ? "dense" : "w4a16");
+  set_size(record, "m", index == 1 ? 1024 : 128);
+  set_size(record, "n", 6144);
+  set_size(record, "k", 4096);
+  return true;
 }
 
 /* One layer's weights, with the tokens doubling. */
@@ -104,12 +124,14 @@ static bool draw_moe_trend(rf_random *random, int index, json_t *record) {
 
 const rf_survey rf_surveys[] = {
     {"gemm", &rf_gemm_benchmark, false, 128, draw_gemm},
-    {"attention", &rf_attention_benchmark, false, 70, draw_attention},
-    {"moe", &rf_moe_benchmark, false, 40, draw_moe},
+    {"attention", &rf_attention_benchmark, false, 80, draw_attention},
+    {"moe", &rf_moe_benchmark, false, 56, draw_moe},
     {"gemm-trend", &rf_gemm_benchmark, false, 10, draw_gemm_trend},
     {"attention-trend", &rf_attention_benchmark, false, 8, draw_attention_trend},
     {"moe-trend", &rf_moe_benchmark, false, 7, draw_moe_trend},
     {"gemm-plans", &rf_gemm_benchmark, true, 32, draw_short_gemm},
+    {"gemm-swap", &rf_gemm_benchmark, true, 10, draw_swapped_gemm},
+    {"gemm-tiles", &rf_gemm_benchmark, true, 3, draw_tiled_gemm},
     {0},
 };
 
