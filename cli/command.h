@@ -27,6 +27,7 @@ cli_exit cli_facts(int count, char **arguments);
 cli_exit cli_roofline(int count, char **arguments);
 cli_exit cli_probe(int count, char **arguments);
 cli_exit cli_predict(int count, char **arguments);
+cli_exit cli_report(int count, char **arguments);
 cli_exit cli_record(int count, char **arguments);
 cli_exit cli_fit(int count, char **arguments);
 cli_exit cli_validate(int count, char **arguments);

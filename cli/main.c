@@ -13,6 +13,7 @@ static const struct {
     {"roofline", "show peaks, their factors, and ridge points", cli_roofline},
     {"probe", "measure the tensor cores, memory and overheads of this GPU", cli_probe},
     {"predict", "say how long an operator or a model should take on any GPU, and why", cli_predict},
+    {"report", "write facts, measurements and predictions as one HTML page", cli_report},
     {"record", "time the kernels on seeded shapes, for fit and validate", cli_record},
     {"fit", "fit the models' constants to measured times", cli_fit},
     {"validate", "compare predictions with measured times", cli_validate},

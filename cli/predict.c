@@ -8,7 +8,7 @@
 #define USUAL_GPU "h100"
 
 /* Of more cases, a table shows only the results. */
-enum { MOST_DETAILED_CASES = 6, MOST_CASES = 10000 };
+enum { MOST_DETAILED_CASES = 6 };
 
 const rf_field cli_target_options[] = {
     {"gpu", "NAMES", "such as h100, b200 or gb10 (this machine's, or else " USUAL_GPU ")", false},
@@ -48,17 +48,6 @@ void cli_note_guess(const cli_targets *targets, rf_report *report) {
                 "This machine has no known GPU, so " USUAL_GPU " stands in; --gpu chooses.");
 }
 
-static rafter_status vary(const rf_field *fields, const json_t *options, json_t *records) {
-  for (; fields && fields->name; fields++) {
-    json_t *value = json_object_get(options, fields->name);
-    if (value && fields->value && strcmp(fields->value, "PATH") == 0)
-      json_object_set(json_array_get(records, 0), fields->name, value);
-    else if (value)
-      RF_TRY(rf_vary_records(records, fields->name, json_string_value(value)));
-  }
-  return RAFTER_OK;
-}
-
 static void add_usual_sizes(const rf_analysis *analysis, json_t *options, rf_report *report) {
   for (const rf_field *field = analysis->fields; field->required; field++)
     if (rf_get_text(options, field->name) || !analysis->usual_sizes) return;
@@ -69,20 +58,14 @@ static void add_usual_sizes(const rf_analysis *analysis, json_t *options, rf_rep
 }
 
 static rafter_status analyse(const rf_analysis *analysis, json_t *options,
-                             const cli_targets *targets, json_t *records, rf_report *report) {
+                             const cli_targets *targets, rf_report *report) {
   add_usual_sizes(analysis, options, report);
-  RF_TRY(vary(analysis->fields, options, records));
-  RF_TRY(vary(analysis->more_fields, options, records));
-  const size_t cases = json_array_size(records) * (size_t)targets->gpus.count;
-  if (cases > MOST_CASES)
-    return RF_INVALID("the lists give %zu cases, and the limit is %d; --shapes takes any number",
-                      cases, MOST_CASES);
   const char *family = rf_choice_name(rf_families, (int)targets->platforms->family);
   rf_set_text(report->document, "title", "Predicted: %s, with %s kernels", analysis->name, family);
   rf_set_text(report->document, "op", "%s", analysis->name);
   rf_set_text(report->document, "kernels", "%s", family);
   cli_note_guess(targets, report);
-  return rf_analyse(analysis, &targets->gpus, records, report);
+  return rf_analyse(analysis, &targets->gpus, options, report);
 }
 
 static void show_advice(rf_report *report) {
@@ -149,7 +132,6 @@ static cli_exit run(const rf_analysis *analysis, const char *kind, int count, ch
     command.sections[3] = (cli_section){"Several GPUs", analysis->more_fields};
   if (cli_wants_help(count, arguments)) return cli_print_help(&command);
   json_t *options = kind ? json_pack("{ss}", "kind", kind) : json_object();
-  json_t *records = json_pack("[{}]");
   rf_report report = rf_report_start("predict");
   cli_output output;
   cli_targets targets = {0};
@@ -157,12 +139,11 @@ static cli_exit run(const rf_analysis *analysis, const char *kind, int count, ch
   if (status == RAFTER_OK) status = cli_read_output(options, RF_TABLE, &output);
   if (status == RAFTER_OK) status = protect_model(&output, rf_get_text(options, "model"));
   if (status == RAFTER_OK) status = cli_read_targets(options, &output, &targets);
-  if (status == RAFTER_OK) status = analyse(analysis, options, &targets, records, &report);
+  if (status == RAFTER_OK) status = analyse(analysis, options, &targets, &report);
   const cli_exit result =
       status == RAFTER_OK ? print(analysis, &output, &report) : cli_fail(status);
   rf_platforms_free(targets.platforms);
   json_decref(report.document);
-  json_decref(records);
   json_decref(options);
   return result;
 }

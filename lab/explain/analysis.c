@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_CASES = 10000 };
+
 #define MOST_BYTES 1e15
 
 const rf_column rf_resource_columns[] = {
@@ -19,8 +21,23 @@ const rf_column rf_resource_columns[] = {
     {0},
 };
 
-rafter_status rf_analyse(const rf_analysis *analysis, const rf_selection *gpus,
+static rafter_status vary(const rf_field *fields, const json_t *options, json_t *records) {
+  for (; fields && fields->name; fields++) {
+    json_t *value = json_object_get(options, fields->name);
+    if (value && fields->value && strcmp(fields->value, "PATH") == 0)
+      json_object_set(json_array_get(records, 0), fields->name, value);
+    else if (value)
+      RF_TRY(rf_vary_records(records, fields->name, json_string_value(value)));
+  }
+  return RAFTER_OK;
+}
+
+static rafter_status add_cases(const rf_analysis *analysis, const rf_selection *gpus,
                          const json_t *records, rf_report *report) {
+  const size_t cases = json_array_size(records) * (size_t)gpus->count;
+  if (cases > MOST_CASES)
+    return RF_INVALID("the lists give %zu cases, and the limit is %d; --shapes takes any number",
+                      cases, MOST_CASES);
   rafter_status failure = RAFTER_OK;
   for (size_t i = 0; i < json_array_size(records); i++)
     for (int g = 0; g < gpus->count; g++) {
@@ -33,6 +50,16 @@ rafter_status rf_analyse(const rf_analysis *analysis, const rf_selection *gpus,
       rf_note_once(report, rf_json_text("Left out on %s.", rafter_last_error()));
     }
   return json_array_size(report->results) ? RAFTER_OK : failure;
+}
+
+rafter_status rf_analyse(const rf_analysis *analysis, const rf_selection *gpus,
+                         const json_t *options, rf_report *report) {
+  json_t *records = json_pack("[{}]");
+  rafter_status status = vary(analysis->fields, options, records);
+  if (status == RAFTER_OK) status = vary(analysis->more_fields, options, records);
+  if (status == RAFTER_OK) status = add_cases(analysis, gpus, records, report);
+  json_decref(records);
+  return status;
 }
 
 rf_all_columns rf_merge_views(const rf_appendix *tables, const char *key) {

@@ -3,7 +3,7 @@
 enum { SCHEDULES_SHOWN = 6 };
 
 static const rf_column times[] = {
-    RF_CASE_COLUMNS, RF_TIME_COLUMNS, {"plan", "kernel", RF_PLAIN}, {.key = "schedule"}, {0},
+    RF_CASE_COLUMNS, {.key = "q_len"}, {.key = "kv_len"}, RF_TIME_COLUMNS, {"plan", "kernel", RF_PLAIN}, {.key = "schedule"}, {0},
 };
 
 static const rf_column stages[] = {
@@ -83,6 +83,8 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   RF_TRY(rf_read_attention_shape(record, &shape.attention));
   RF_TRY(rf_explain_attention(&platform->target, &shape.attention, &e));
   json_t *row = rf_add_shape(report->results, platform, &shape);
+  rf_set_integer(row, "q_len", shape.attention.q_len);
+  rf_set_integer(row, "kv_len", shape.attention.kv_len);
   rf_set_prediction(row, &e.prediction);
   rf_set_text(row, "plan", "%s", e.plan);
   if (e.schedule_count) rf_set_text(row, "schedule", "%s", e.schedules[0].name);

@@ -9,7 +9,7 @@ static const rf_field fields[] = {
     {0},
 };
 
-static const rf_column times[] = {RF_CASE_COLUMNS, RF_TIME_COLUMNS, {0}};
+static const rf_column times[] = {RF_CASE_COLUMNS, {.key = "array_bytes"}, RF_TIME_COLUMNS, {0}};
 
 static rafter_status add(const rf_platform *platform, const json_t *record, rf_report *report) {
   double bytes = 0;
@@ -24,6 +24,7 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   snprintf(name, sizeof name, "%s of %s%s", rf_choice_name(rf_stream_kinds, kind),
            rf_bytes_text(bytes).text, shape.cached ? ", cached" : "");
   json_t *row = rf_add_case(report->results, platform, name, NULL);
+  rf_set_number(row, "array_bytes", bytes);
   rf_set_prediction(row, &prediction);
   if (prediction.limit == RF_BY_LATENCY)
     rf_advise(row, "The launch is the limit: fuse it into a neighbour.");

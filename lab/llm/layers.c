@@ -100,6 +100,8 @@ static void read_name(rf_config *c, int index, rf_layer *layer) {
 static rf_mixer mixer_named(const rf_config *c, const char *name) {
   if (rf_same_name(name, "attention") || rf_same_name(name, "full_attention"))
     return RF_FULL_ATTENTION;
+  if (rf_same_name(name, "deepseek_sparse_attention") && rf_config_flag(c, "index_topk"))
+    return RF_FULL_ATTENTION;
   if (rf_same_name(name, "sliding_attention")) return RF_SLIDING_ATTENTION;
   if (rf_same_name(name, "chunked_attention")) return RF_CHUNKED_ATTENTION;
   if (!rf_same_name(name, "linear_attention") && !rf_same_name(name, "mamba"))
