@@ -12,9 +12,7 @@ enum { MOST_DETAILED_CASES = 6 };
 
 const rf_field cli_target_options[] = {
     {"gpu", "NAMES", "such as h100, b200 or gb10 (this machine's, or else " USUAL_GPU ")", false},
-    {"kernels", "NAME", "vendor, for the best library kernels (default), or rafter", false},
-    {"facts", "FILE", "a CSV file that adds GPUs or overrides figures", false},
-    {"constants", "FILE", "the output of `rafter fit`, in place of the built-in constants", false},
+    CLI_MODEL_OPTIONS,
     {0},
 };
 
@@ -22,18 +20,21 @@ static const rf_analysis *const analyses[] = {
     &rf_gemm_analysis,  &rf_attention_analysis,     &rf_moe_analysis,  &rf_stream_analysis,
     &rf_chain_analysis, &rf_decompression_analysis, &rf_model_analysis};
 
+rafter_status cli_load_platforms(const json_t *options, rf_platforms **platforms) {
+  const char *constants = rf_get_text(options, "constants");
+  int family = RF_VENDOR_KERNELS;
+  RF_TRY(rf_read_choice(options, "kernels", rf_families, &family));
+  RF_TRY(rf_platforms_load(rf_get_text(options, "facts"), family, platforms));
+  return constants ? rf_read_constants(constants, (*platforms)->constants) : RAFTER_OK;
+}
+
 rafter_status cli_read_targets(const json_t *options, const cli_output *output,
                                cli_targets *targets) {
-  const char *facts = rf_get_text(options, "facts");
-  const char *constants = rf_get_text(options, "constants");
   const char *names = rf_get_text(options, "gpu");
-  int family = RF_VENDOR_KERNELS;
   *targets = (cli_targets){0};
-  RF_TRY(rf_read_choice(options, "kernels", rf_families, &family));
-  RF_TRY(cli_protect_input(output, facts));
-  RF_TRY(cli_protect_input(output, constants));
-  RF_TRY(rf_platforms_load(facts, family, &targets->platforms));
-  if (constants) RF_TRY(rf_read_constants(constants, targets->platforms->constants));
+  RF_TRY(cli_protect_input(output, rf_get_text(options, "facts")));
+  RF_TRY(cli_protect_input(output, rf_get_text(options, "constants")));
+  RF_TRY(cli_load_platforms(options, &targets->platforms));
   if (names) return rf_select_platforms(targets->platforms, names, &targets->gpus);
   const rf_text local = rf_local_gpu_name();
   targets->is_guess = !local.text[0] || rf_select_platforms(targets->platforms, local.text,
@@ -110,7 +111,7 @@ static cli_exit print(const rf_analysis *analysis, const cli_output *output, rf_
   return cli_finish(output, &printed, CLI_SUCCESS);
 }
 
-static rafter_status protect_model(const cli_output *output, const char *path) {
+rafter_status cli_protect_model(const cli_output *output, const char *path) {
   if (!path) return RAFTER_OK;
   const rf_llm_files files = rf_find_llm_files(path);
   RF_TRY(cli_protect_input(output, files.config));
@@ -137,7 +138,7 @@ static cli_exit run(const rf_analysis *analysis, const char *kind, int count, ch
   cli_targets targets = {0};
   rafter_status status = cli_parse(&command, count, arguments, options);
   if (status == RAFTER_OK) status = cli_read_output(options, RF_TABLE, &output);
-  if (status == RAFTER_OK) status = protect_model(&output, rf_get_text(options, "model"));
+  if (status == RAFTER_OK) status = cli_protect_model(&output, rf_get_text(options, "model"));
   if (status == RAFTER_OK) status = cli_read_targets(options, &output, &targets);
   if (status == RAFTER_OK) status = analyse(analysis, options, &targets, &report);
   const cli_exit result =

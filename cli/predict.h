@@ -1,9 +1,23 @@
-/* What the forms of `rafter predict` share. */
+/* What the forms of `rafter predict`, and `rafter report`, share. */
 #pragma once
 
 #include "cli/command.h"
 #include "lab/explain/analysis.h"
 
+/* clang-format off */
+#define CLI_MODEL_OPTIONS \
+    {"kernels", "NAME", "vendor, for the best library kernels (default), or rafter", false}, \
+    {"facts", "FILE", "a CSV file that adds GPUs or overrides figures", false}, \
+    {"constants", "FILE", "the output of `rafter fit`, in place of the built-in constants", false}
+/* clang-format on */
+
+/* Reads those three. Free the platforms whatever the status. */
+rafter_status cli_load_platforms(const json_t *options, rf_platforms **platforms);
+
+/* Refuses an output that is one of the files of the model at `path`, which may be NULL. */
+rafter_status cli_protect_model(const cli_output *output, const char *path);
+
+/* Those, and --gpu. */
 extern const rf_field cli_target_options[];
 
 typedef struct cli_targets {

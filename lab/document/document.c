@@ -60,13 +60,17 @@ void rf_set_origin(json_t *row, unsigned provenance) {
   rf_set_text(row, "origin", "%s", rf_provenance_text(provenance).text);
 }
 
-unsigned rf_row_provenance(const rf_block *block, const json_t *row) {
+unsigned rf_origin_of(const json_t *row) {
   const char *origin = rf_get_text(row, "origin");
-  if (!origin) return block->provenance;
+  if (!origin) return 0;
   unsigned provenance = 0;
   for (const rf_choice *choice = rf_provenances; choice->name; choice++)
     if (strstr(origin, choice->name)) provenance |= (unsigned)choice->value;
   return provenance;
+}
+
+unsigned rf_row_provenance(const rf_block *block, const json_t *row) {
+  return rf_origin_of(row) ? rf_origin_of(row) : block->provenance;
 }
 
 unsigned rf_block_provenance(const rf_block *block) {

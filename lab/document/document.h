@@ -89,7 +89,9 @@ json_t *rf_add_folded_table(rf_document *document, const char *id, unsigned prov
 json_t *rf_add_plot(rf_document *document, const char *id, unsigned provenance, rf_plot plot,
                     json_t *rows, const char *caption);
 
+/* A row's own provenance; zero for none. */
 void rf_set_origin(json_t *row, unsigned provenance);
+unsigned rf_origin_of(const json_t *row);
 
 /* As in "recorded, predicted". */
 rf_name_list rf_provenance_text(unsigned provenance);

@@ -33,7 +33,7 @@ static rafter_status vary(const rf_field *fields, const json_t *options, json_t 
 }
 
 static rafter_status add_cases(const rf_analysis *analysis, const rf_selection *gpus,
-                         const json_t *records, rf_report *report) {
+                               const json_t *records, rf_report *report) {
   const size_t cases = json_array_size(records) * (size_t)gpus->count;
   if (cases > MOST_CASES)
     return RF_INVALID("the lists give %zu cases, and the limit is %d; --shapes takes any number",

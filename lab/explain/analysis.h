@@ -19,8 +19,8 @@ typedef struct rf_analysis {
 extern const rf_analysis rf_gemm_analysis, rf_attention_analysis, rf_moe_analysis,
     rf_stream_analysis, rf_chain_analysis, rf_decompression_analysis, rf_model_analysis;
 
-/* Adds a case for each combination of the options' lists, on each GPU. One that a GPU cannot run becomes a note, unless
- * none can be run. */
+/* Adds a case for each combination of the options' lists, on each GPU. One that a GPU cannot run
+ * becomes a note, unless none can be run. */
 rafter_status rf_analyse(const rf_analysis *analysis, const rf_selection *gpus,
                          const json_t *options, rf_report *report);
 

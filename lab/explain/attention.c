@@ -3,7 +3,13 @@
 enum { SCHEDULES_SHOWN = 6 };
 
 static const rf_column times[] = {
-    RF_CASE_COLUMNS, {.key = "q_len"}, {.key = "kv_len"}, RF_TIME_COLUMNS, {"plan", "kernel", RF_PLAIN}, {.key = "schedule"}, {0},
+    RF_CASE_COLUMNS,
+    {.key = "q_len"},
+    {.key = "kv_len"},
+    RF_TIME_COLUMNS,
+    {"plan", "kernel", RF_PLAIN},
+    {.key = "schedule"},
+    {0},
 };
 
 static const rf_column stages[] = {

@@ -216,7 +216,8 @@ static void add_mamba2(builder *b) {
 static bool is_ungated(const builder *b) {
   if (b->config->is_known) return has(b, "has_ungated_mlp");
   const char *activation = rf_config_text(
-      b->config, "hidden_act mlp_hidden_act hidden_activation activation_function activation", "silu");
+      b->config, "hidden_act mlp_hidden_act hidden_activation activation_function activation",
+      "silu");
   return rf_name_matches("relu*,gelu,gelu_new,gelu_fast,xielu", activation);
 }
 
@@ -240,7 +241,9 @@ static void add_mlp(const builder *b, mlp_names names, const char *within, int64
 }
 
 static void add_dense_mlp(builder *b) {
-  const char *keys = has(b, "intermediate_size_mlp") ? "intermediate_size_mlp" : "intermediate_size ffn_dim ffn_hidden_size n_inner";
+  const char *keys = has(b, "intermediate_size_mlp")
+                         ? "intermediate_size_mlp"
+                         : "intermediate_size ffn_dim ffn_hidden_size n_inner";
   const int64_t ratio = rf_config_value(b->config, keys) ? 0 : size_or(b, "mlp_ratio", 16, 0);
   b->block = rf_config_text(b->config, "mlp_module", "mlp");
   add_mlp(b, (mlp_names){"MLP up", "MLP activation", "MLP down"}, "",

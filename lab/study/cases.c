@@ -49,8 +49,9 @@ static void write_gemm(const rf_study *study) {
   json_array_extend(samples, rf_where(study, wide, "m=4096"));
   rf_add_table(d, "gemm-resources", RF_PREDICTED, rf_resource_columns, samples,
                "What each resource alone would take. The largest is the limit.");
-  rf_add_folded_table(d, "gemm-tiles", RF_PREDICTED, view(&rf_gemm_analysis, 2), samples,
-                      "Their best tiles, what quantisation leaves of them, and the tipping points.");
+  rf_add_folded_table(
+      d, "gemm-tiles", RF_PREDICTED, view(&rf_gemm_analysis, 2), samples,
+      "Their best tiles, what quantisation leaves of them, and the tipping points.");
   const json_t *first = json_array_get(samples, 0);
   if (rf_get_number(first, "tipping_m") > 0)
     rf_add_headline(study, RF_PREDICTED,
@@ -76,19 +77,18 @@ static void write_chain(const rf_study *study) {
                         {"n", "width of the result", .log_base = 2},
                         .y = {"gain", "gain from fusing", .notation = RF_RATIO}},
               rows, "65,536 rows of BF16, from width 256 through 1024. Below 1× fusing loses.");
-  rf_add_table(d, "chain", RF_PREDICTED, view(&rf_chain_analysis, 0), rf_where(study, rows, "n=256"),
-               "Through device memory, against fused.");
+  rf_add_table(d, "chain", RF_PREDICTED, view(&rf_chain_analysis, 0),
+               rf_where(study, rows, "n=256"), "Through device memory, against fused.");
 }
 
 static void write_attention(const rf_study *study) {
-  static const rf_column variant_columns[] = {
-      RF_GPU_COLUMN,
-      {"name", "design", RF_PLAIN},
-      {"tile", "tile", RF_PLAIN},
-      {"cycles", "cycles for 128 × 128 scores", RF_FIGURES},
-      {"speed", "speed", RF_RATIO},
-      {"limit", "limit", RF_PLAIN},
-      {0}};
+  static const rf_column variant_columns[] = {RF_GPU_COLUMN,
+                                              {"name", "design", RF_PLAIN},
+                                              {"tile", "tile", RF_PLAIN},
+                                              {"cycles", "cycles for 128 × 128 scores", RF_FIGURES},
+                                              {"speed", "speed", RF_RATIO},
+                                              {"limit", "limit", RF_PLAIN},
+                                              {0}};
   static const rf_column best_columns[] = {RF_GPU_COLUMN,
                                            {"predicted_us", "µs", RF_FIGURES},
                                            {"tflops", "TFLOP/s", RF_FIGURES},
@@ -105,10 +105,10 @@ static void write_attention(const rf_study *study) {
         {"tensor_us", "tensor cores"}, {"softmax_us", "softmax"}, {"shared_us", "shared memory"}};
     const json_t *row = json_array_get(results, i);
     for (int k = 0; k < RF_COUNT(keys); k++)
-      json_array_append_new(bars, json_pack("{ss ss sf}", "gpu", rf_get_text(row, "gpu"), "resource",
-                                            keys[k][1], "busy",
-                                            rf_get_number(row, keys[k][0]) /
-                                                rf_get_number(row, "predicted_us")));
+      json_array_append_new(
+          bars,
+          json_pack("{ss ss sf}", "gpu", rf_get_text(row, "gpu"), "resource", keys[k][1], "busy",
+                    rf_get_number(row, keys[k][0]) / rf_get_number(row, "predicted_us")));
   }
   rf_subsection(d, "attention", "Attention");
   rf_paragraph(d, 0,
@@ -117,8 +117,10 @@ static void write_attention(const rf_study *study) {
                "that overlaps the two matters more with each generation. The prefill here has 4 "
                "sequences of 8192, and 32 heads of 128.");
   rf_add_plot(d, "attention-resources", RF_PREDICTED,
-              (rf_plot){RF_BARS, {"busy", "share of the time that it is busy", .notation = RF_PERCENT},
-                        {.key = "gpu"}, "resource"},
+              (rf_plot){RF_BARS,
+                        {"busy", "share of the time that it is busy", .notation = RF_PERCENT},
+                        {.key = "gpu"},
+                        "resource"},
               bars, "How busy each resource is in that prefill, in BF16.");
   rf_add_plot(d, "attention-rate", RF_PREDICTED,
               (rf_plot){RF_LINES, {"q_len", "length", .log_base = 2}, .y = {"tflops", "TFLOP/s"}},
@@ -126,7 +128,8 @@ static void write_attention(const rf_study *study) {
                            "batch=4 heads=32 head_dim=128 q_len=128,256,512,1024,2048,4096,8192,"
                            "16384,32768"),
               "Its rate at other lengths. Short ones pay for filling the pipeline.");
-  rf_add_table(d, "attention", RF_PREDICTED, best_columns, results, "Its time, and the best schedule.");
+  rf_add_table(d, "attention", RF_PREDICTED, best_columns, results,
+               "Its time, and the best schedule.");
   rf_add_table(d, "attention-variants", RF_PREDICTED, variant_columns,
                rf_where(study, json_object_get(tables, "variants"), "name=FP8*,*shared*"),
                "How the limit moves with one change of precision or staging.");
@@ -156,7 +159,8 @@ static void plot_all_to_all(const rf_study *study) {
   if (json_array_size(rf_where(study, rows, "gpu=gb200*")) == 0)
     json_array_extend(rows, rf_predicted_on(study, &rf_moe_analysis, "gb200-nvl72", sizes));
   rf_add_plot(study->document, "moe-all-to-all", RF_PREDICTED,
-              (rf_plot){RF_LINES, {"gpus", "GPUs", .log_base = 2}, .y = {"predicted_us", "µs"}}, rows,
+              (rf_plot){RF_LINES, {"gpus", "GPUs", .log_base = 2}, .y = {"predicted_us", "µs"}},
+              rows,
               "DeepSeek-V3's layer in FP8, with 4096 tokens on each GPU. The time jumps where the "
               "all-to-all leaves the NVLink domain. No link has been measured.");
   rf_add_table(study->document, "moe-overlap", RF_PREDICTED, columns,
@@ -175,7 +179,8 @@ static void write_moe(const rf_study *study) {
                "the fullest, block-sparse rounds each up to 128, and packing wastes the least.");
   json_t *layouts = rf_add_plot(
       d, "moe-layouts", RF_PREDICTED,
-      (rf_plot){RF_LINES, {"tokens", "tokens", .log_base = 2}, {"value", "µs", .log_base = 10}, "series"},
+      (rf_plot){
+          RF_LINES, {"tokens", "tokens", .log_base = 2}, {"value", "µs", .log_base = 10}, "series"},
       NULL,
       json_string_value(rf_keep(study, rf_json_text("Qwen3-30B-A3B's layer in BF16 on %s, under "
                                                     "uniform routing.",
@@ -192,17 +197,18 @@ static void write_moe(const rf_study *study) {
 }
 
 static void write_decompression(const rf_study *study) {
-  static const rf_column columns[] = {RF_GPU_COLUMN,
-                                      {"codec", "codec", RF_PLAIN},
-                                      {"unit", "on", RF_PLAIN},
-                                      {"input_ceiling_gb_per_s", "input's ceiling GB/s", RF_FIGURES},
-                                      {"output_ceiling_gb_per_s", "output's ceiling GB/s", RF_FIGURES},
-                                      {"limit", "limit", RF_PLAIN},
-                                      {"advised_chunk_kib", "chunk KiB", RF_FACT},
-                                      {"advised_chunks", "in flight", RF_FACT},
-                                      {"gain", "SpMV's gain", RF_RATIO},
-                                      {"break_even_gb_per_s", "pays below GB/s", RF_FIGURES},
-                                      {0}};
+  static const rf_column columns[] = {
+      RF_GPU_COLUMN,
+      {"codec", "codec", RF_PLAIN},
+      {"unit", "on", RF_PLAIN},
+      {"input_ceiling_gb_per_s", "input's ceiling GB/s", RF_FIGURES},
+      {"output_ceiling_gb_per_s", "output's ceiling GB/s", RF_FIGURES},
+      {"limit", "limit", RF_PLAIN},
+      {"advised_chunk_kib", "chunk KiB", RF_FACT},
+      {"advised_chunks", "in flight", RF_FACT},
+      {"gain", "SpMV's gain", RF_RATIO},
+      {"break_even_gb_per_s", "pays below GB/s", RF_FIGURES},
+      {0}};
   rf_document *d = study->document;
   rf_subsection(d, "decompression", "Decompression");
   rf_paragraph(d, 0,
@@ -215,8 +221,9 @@ static void write_decompression(const rf_study *study) {
                                        {"output_gb_per_s", "GB/s of output", .log_base = 10},
                                        "series"},
                              NULL, "nvCOMP needs thousands of chunks at once to reach its rate.");
-  rf_add_series(dots, rf_probed(study, "decompress", "chunk_bytes=65536 repeat_percent=75 codec=* done_by=*"),
-                "output_gb_per_s", NULL);
+  rf_add_series(
+      dots, rf_probed(study, "decompress", "chunk_bytes=65536 repeat_percent=75 codec=* done_by=*"),
+      "output_gb_per_s", NULL);
   for (size_t i = 0; i < json_array_size(dots); i++) {
     json_t *row = json_array_get(dots, i);
     rf_set_text(row, "series", "%s, %s %s", rf_get_text(row, "codec"), rf_get_text(row, "gpu"),
@@ -258,7 +265,8 @@ static rafter_status write_model(const rf_study *study) {
 
 rafter_status rf_write_cases(rf_study *study) {
   rf_section(study->document, "cases", "Case studies");
-  rf_paragraph(study->document, 0, "`rafter predict` gives each of these for any sizes and any GPU.");
+  rf_paragraph(study->document, 0,
+               "`rafter predict` gives each of these for any sizes and any GPU.");
   write_gemm(study);
   write_chain(study);
   write_attention(study);

@@ -112,10 +112,11 @@ void rf_write_rooflines(rf_study *study) {
   json_t *main_peaks =
       rf_where(study, peaks.results, "sparsity=dense dtype=bf16,fp8,fp4 peak_tflops=[1-9]*");
   rf_section(d, "roofline", "Roofline and peak decomposition");
-  rf_paragraph(d, 0,
-               "Left of a ridge point an operator waits for memory, and only fewer bytes make it "
-               "faster. With 16-bit weights a product does about as many FLOPs for each byte as "
-               "it has tokens, so the ridge point is roughly the batch that fills the tensor cores.");
+  rf_paragraph(
+      d, 0,
+      "Left of a ridge point an operator waits for memory, and only fewer bytes make it "
+      "faster. With 16-bit weights a product does about as many FLOPs for each byte as "
+      "it has tokens, so the ridge point is roughly the batch that fills the tensor cores.");
   plot_roofs(study);
   rf_add_table(d, "peaks", RF_PUBLISHED, peak_columns, main_peaks,
                "Dense peaks as a product of three factors, and ridge points in FLOPs for each "

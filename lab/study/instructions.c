@@ -71,7 +71,7 @@ static json_t *beside_predictions(const rf_study *study, const json_t *measured)
                       size_in(row, "cta_group"), source && rf_same_name(source, "shared"));
     rf_set_number(row, "predicted_cycles", cycles);
     rf_set_number(row, "error", cycles / rf_get_number(row, "cycles") - 1);
-    rf_set_origin(row, rf_row_provenance(&(rf_block){0}, row) | RF_PREDICTED);
+    rf_set_origin(row, rf_origin_of(row) | RF_PREDICTED);
   }
   return rows;
 }
@@ -124,13 +124,14 @@ static void write_rates(const rf_study *study) {
   const json_t *best = rf_largest(rf_where(study, widest, "dtype=bf16"), "tflops");
   const rf_platform *gpu = NULL;
   if (best && rf_find_platform(study->platforms, rf_get_text(best, "gpu"), &gpu) == RAFTER_OK)
-    rf_paragraph(d, rf_row_provenance(&(rf_block){0}, best) | RF_PUBLISHED,
+    rf_paragraph(d, rf_origin_of(best) | RF_PUBLISHED,
                  "On %s, BF16 reaches %.1f%% of its peak per clock, and %.0f%% of its peak per "
                  "second: the SMs ran at %.0f MHz, and the peak assumes %.0f.",
                  gpu->name,
                  100 * rf_get_number(best, "flops_per_sm_clock") /
                      gpu->target.tensor_flops_per_clock[RF_BF16],
-                 100e6 * rf_get_number(best, "tflops") / rf_peak_flops_per_us(&gpu->target, RF_BF16),
+                 100e6 * rf_get_number(best, "tflops") /
+                     rf_peak_flops_per_us(&gpu->target, RF_BF16),
                  rf_get_number(best, "clock_mhz"), gpu->target.rated_clock_hz / 1e6);
   rf_add_folded_table(d, "all-instruction-rates", 0, rate_columns, rf_where(study, all, "sms=most"),
                       "Every instruction's rate on the whole chip.");

@@ -18,12 +18,10 @@
 static const struct probe_file {
   const char *name, *column;
 } probe_files[] = {
-    {"wgmma_latency", "cycles"},    {"wgmma_throughput", "cycles"},
-    {"mma_latency", "cycles"},      {"mma_throughput", "cycles"},
-    {"tcgen05_latency", "cycles"},  {"tcgen05_throughput", "cycles"},
-    {"tmem_bw", "operation"},       {"mem_latency", "cycles"},
-    {"mem_bw", "gb_per_s"},         {"l2_sweep", "cycles"},
-    {"launch", "time_us"},          {"exp", "function"},
+    {"wgmma_latency", "cycles"},  {"wgmma_throughput", "cycles"}, {"mma_latency", "cycles"},
+    {"mma_throughput", "cycles"}, {"tcgen05_latency", "cycles"},  {"tcgen05_throughput", "cycles"},
+    {"tmem_bw", "operation"},     {"mem_latency", "cycles"},      {"mem_bw", "gb_per_s"},
+    {"l2_sweep", "cycles"},       {"launch", "time_us"},          {"exp", "function"},
     {"decompress", "codec"},
 };
 
@@ -86,7 +84,8 @@ static void add_input(const rf_study *study, const char *what, const char *sourc
   json_t *row = rf_add_row(study->inputs);
   rf_set_text(row, "what", "%s", what);
   rf_set_text(row, "source", "%s", source);
-  if (rf_get_text(run, "timestamp")) rf_set_text(row, "date", "%.10s", rf_get_text(run, "timestamp"));
+  if (rf_get_text(run, "timestamp"))
+    rf_set_text(row, "date", "%.10s", rf_get_text(run, "timestamp"));
   for (int i = 0; i < RF_COUNT(kept); i++)
     json_object_set(row, kept[i], json_object_get(json_object_get(run, "environment"), kept[i]));
   rf_set_origin(row, provenance);
@@ -163,8 +162,7 @@ rafter_status rf_read_probes(rf_study *study) {
     RF_TRY(add_recorded(study, study->gpus->platforms[i]->target.sheet->name));
   if (json_object_size(study->probes) == 0) RF_TRY(add_recorded(study, "h100"));
   if (json_object_get(study->probes, tcgen05.name)) return RAFTER_OK;
-  add_input(study, "tcgen05 timings",
-            "github.com/SemiAnalysisAI/microbench-blackwell at 9a068d8",
+  add_input(study, "tcgen05 timings", "github.com/SemiAnalysisAI/microbench-blackwell at 9a068d8",
             rf_keep(study, json_pack("{s{ss}}", "environment", "gpu", "b200")), RF_PUBLISHED);
   return add_table(study, &tcgen05, PUBLISHED_TCGEN05, rf_built_in_text(PUBLISHED_TCGEN05), "b200",
                    RF_PUBLISHED);
@@ -186,7 +184,7 @@ static json_t *record_of(const json_t *result, const char *path, size_t index) {
 
 static rafter_status add_result(const rf_study *study, const json_t *result, const json_t *record,
                                 const char *gpu, const rf_target *target) {
-  static const char *const kept[] = {"name",   "options",      "kernel", "tflops",
+  static const char *const kept[] = {"name",     "options",      "kernel", "tflops",
                                      "gb_per_s", "speedup_bf16", "check"};
   rf_shape shape;
   double us = NAN;

@@ -15,7 +15,8 @@ static json_t *parse_pairs(const rf_study *study, const char *pairs) {
   for (size_t i = 0; i < json_array_size(words); i++) {
     const char *word = json_string_value(json_array_get(words, i));
     const char *equals = strchr(word, '=');
-    if (equals) json_object_setn_new(object, word, (size_t)(equals - word), json_string(equals + 1));
+    if (equals)
+      json_object_setn_new(object, word, (size_t)(equals - word), json_string(equals + 1));
   }
   return object;
 }

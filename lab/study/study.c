@@ -35,12 +35,14 @@ static void write_scope(const rf_study *study) {
                "has one of four marks:",
                study->platforms->family == RF_RAFTER_KERNELS ? "Rafter's kernels"
                                                              : "the best library kernels");
-  rf_item(d, RF_MEASURED_HERE, "Timed by whoever made this report, with the files in the last section.%s",
+  rf_item(d, RF_MEASURED_HERE,
+          "Timed by whoever made this report, with the files in the last section.%s",
           json_array_size(rf_where(study, study->inputs, "origin=measured*"))
               ? ""
               : " There are none this time.");
   rf_item(d, RF_RECORDED, "Timed earlier with Rafter's own commands, and shipped with it.");
-  rf_item(d, RF_PUBLISHED, "Stated by a vendor or measured by others, or arithmetic on such figures.");
+  rf_item(d, RF_PUBLISHED,
+          "Stated by a vendor or measured by others, or arithmetic on such figures.");
   rf_item(d, RF_PREDICTED, "Computed by the cost model. It is no measurement.");
   rf_paragraph(d, 0, "In plots, dots are measurements and lines are not.");
   json_t *rows = rf_add_table(d, "terms", 0, columns, NULL, "Terms.");
