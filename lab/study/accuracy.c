@@ -135,7 +135,7 @@ static void add_range_headline(const rf_study *study, const json_t *sets, const 
     high = fmax(high, rf_get_number(json_array_get(sets, i), "error"));
   }
   if (low <= high)
-    rf_add_headline(study, rf_origin_of(json_array_get(sets, 0)),
+    rf_add_finding(study, rf_origin_of(json_array_get(sets, 0)),
                     rf_json_text("%.1f to %.1f%%", 100 * low, 100 * high), json_string(meaning));
 }
 
@@ -268,7 +268,7 @@ static void write_benches(const rf_study *study) {
                  "The model is off by %.1f%% on average over these %zu cases. It sees their sizes "
                  "and precisions, but not options such as paging or skewed routing.",
                  100 * error, json_array_size(study->benched));
-    rf_add_headline(
+    rf_add_finding(
         study, RF_MEASURED_HERE | RF_PREDICTED, rf_json_text("%.1f%%", 100 * error),
         json_string("is the mean error on the benchmarks that were run for this report."));
     plot_agreement(study, "benchmarks-against-model", RF_MEASURED_HERE, study->benched,

@@ -54,7 +54,7 @@ static void write_gemm(const rf_study *study) {
       "Their best tiles, what quantisation leaves of them, and the tipping points.");
   const json_t *first = json_array_get(samples, 0);
   if (rf_get_number(first, "tipping_m") > 0)
-    rf_add_headline(study, RF_PREDICTED,
+    rf_add_finding(study, RF_PREDICTED,
                     rf_json_text("%.0f tokens", rf_get_number(first, "tipping_m")),
                     rf_json_text("are needed before a BF16 product on %s is limited by its tensor "
                                  "cores.",

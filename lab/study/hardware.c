@@ -130,7 +130,7 @@ void rf_write_rooflines(rf_study *study) {
                       "The bandwidths behind those ridge points.");
   const json_t *highest = rf_largest(main_peaks, "ridge_memory");
   if (highest)
-    rf_add_headline(study, RF_PUBLISHED,
+    rf_add_finding(study, RF_PUBLISHED,
                     rf_json_text("%.0f FLOP/byte", rf_get_number(highest, "ridge_memory")),
                     rf_json_text("is the highest ridge point here, for %s on %s. Below it, memory "
                                  "is the limit.",

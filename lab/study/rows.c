@@ -115,7 +115,7 @@ const json_t *rf_largest(const json_t *rows, const char *key) {
   return largest;
 }
 
-void rf_add_headline(const rf_study *study, unsigned provenance, json_t *value, json_t *meaning) {
+void rf_add_finding(const rf_study *study, unsigned provenance, json_t *value, json_t *meaning) {
   json_t *row = json_pack("{so so}", "value", value, "meaning", meaning);
   rf_set_origin(row, provenance);
   json_array_append_new(study->headlines, row);

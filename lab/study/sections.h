@@ -63,7 +63,7 @@ json_t *rf_predicted_on(const rf_study *study, const rf_analysis *analysis, cons
 const json_t *rf_largest(const json_t *rows, const char *key);
 
 /* For the top of the page. It takes both texts. */
-void rf_add_headline(const rf_study *study, unsigned provenance, json_t *value, json_t *meaning);
+void rf_add_finding(const rf_study *study, unsigned provenance, json_t *value, json_t *meaning);
 
 /* "wgmma", "tcgen05" or "mma.sync". */
 const char *rf_instruction_of(const rf_target *target);
