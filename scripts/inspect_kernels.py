@@ -35,7 +35,7 @@ DATA_MOVERS = {
     "moe",
     "pack_activations",
     "reset_tickets",
-    "round_dq",
+    "round_sums",
     "sum_splits",
     "widen_activations",
 }

@@ -14,7 +14,7 @@ static rafter_status place_like(const rf_rig *rig, const char *name, const rafte
 
 static rafter_status make_d_out(const rf_rig *rig, rf_d_out_layout layout, const rafter_tensor *out,
                                 uint64_t seed, rafter_tensor *d_out) {
-  const int last = out->rank - 1;
+  const int last = out->rank == 4 ? 3 : 2;
   *d_out = *out;
   if (layout != RF_D_OUT_LIKE_OUT) {
     d_out->shape[last] += layout == RF_D_OUT_UNALIGNED;

@@ -221,11 +221,25 @@ static void plans_fit_every_gpu_in_memory_linear_in_length(void **state) {
       rf_backward_plan plans[RF_ATTENTION_MAX_KERNELS];
       const int count = rf_backward_candidates(t->gpu, &problem, plans);
       assert_true(count > 0);
-      for (int i = 0; i < count; i++)
+      for (int i = 0; i < count; i++) {
         assert_true(plans[i].kernel.shared_bytes <= t->gpu->block_shared_bytes);
-      assert_true(rf_backward_workspace_bytes(&longer) <=
-                  64 * rf_backward_workspace_bytes(&problem));
+        assert_true(plans[i].kernel.workspace_bytes <
+                    rf_backward_workspace_bytes(t->gpu, &problem));
+      }
+      assert_true(rf_backward_workspace_bytes(t->gpu, &longer) <=
+                  64 * rf_backward_workspace_bytes(t->gpu, &problem));
     }
+}
+
+static void few_keys_with_many_heads_are_split(void **state) {
+  for (const test_target *t = test_targets; t < test_targets + test_target_count; t++) {
+    rf_backward_problem problem = problem_of(t->backend, 128, 4096);
+    problem.forward.batch = problem.forward.kv_heads = 1;
+    rf_backward_plan plan;
+    assert_ok(rf_backward_choose(t->gpu, &problem, &plan));
+    assert_int_equal(plan.kernel.splits > 1, t->backend == RAFTER_BACKEND_SM90);
+    assert_true(plan.kernel.workspace_bytes < rf_backward_workspace_bytes(t->gpu, &problem));
+  }
 }
 
 int main(void) {
@@ -242,6 +256,7 @@ int main(void) {
       backend_test(bad_calls_are_refused_and_write_nothing),
       backend_test(describe_names_the_plan_without_data),
       cmocka_unit_test(plans_fit_every_gpu_in_memory_linear_in_length),
+      cmocka_unit_test(few_keys_with_many_heads_are_split),
   };
   return run_on_each_backend(RF_OP_ATTENTION_BACKWARD, tests, RF_COUNT(tests));
 }

@@ -12,7 +12,7 @@ rafter_status rafter_attention_backward_workspace_size(const rafter_context *con
   if (!size) return RF_INVALID("size is NULL; it must point to where the result goes");
   rf_backward_problem problem;
   RF_TRY(rf_backward_read_args(context, args, false, &problem));
-  *size = rf_backward_workspace_bytes(&problem);
+  *size = rf_backward_workspace_bytes(&context->gpu, &problem);
   return RAFTER_OK;
 }
 
@@ -23,7 +23,7 @@ rafter_status rafter_attention_backward(const rafter_context *context,
   rf_backward_problem problem;
   RF_TRY(rf_backward_read_args(context, args, true, &problem));
   RF_TRY(rf_check_workspace(problem.forward.workspace, problem.forward.workspace_size,
-                            rf_backward_workspace_bytes(&problem)));
+                            rf_backward_workspace_bytes(&context->gpu, &problem)));
   rf_backward_plan plan;
   RF_TRY(rf_backward_choose(&context->gpu, &problem, &plan));
   return rf_backward_run(context, &problem, &plan, stream);

@@ -26,11 +26,11 @@ static workspace_parts divide_workspace(const rf_backward_problem *problem) {
                            2 * per_query + rf_round_up(copy, PART_ALIGNMENT)};
 }
 
-size_t rf_backward_workspace_bytes(const rf_backward_problem *problem) {
+size_t rf_backward_workspace_bytes(const rf_gpu *gpu, const rf_backward_problem *problem) {
   if (problem->forward.backend == RAFTER_BACKEND_CPU) return 0;
   const bool hopper = problem->forward.backend == RAFTER_BACKEND_SM90;
   return PART_ALIGNMENT + (size_t)divide_workspace(problem).kernel +
-         (hopper ? rf_backward_sm90_workspace_bytes(problem) : 0);
+         (hopper ? rf_backward_sm90_workspace_bytes(gpu, problem) : 0);
 }
 
 double rf_backward_prepare_us(const rf_gpu *gpu, const rf_backward_problem *problem,
@@ -78,8 +78,8 @@ void rf_backward_plan_name(const rf_backward_plan *plan, char *text, size_t capa
   if (plan->backend == RAFTER_BACKEND_CPU)
     snprintf(text, capacity, "%s", backend);
   else
-    snprintf(text, capacity, "%s-backward%d-q%dk%d", backend, kernel->variant, kernel->tile_q,
-             kernel->tile_k);
+    snprintf(text, capacity, "%s-backward%d-q%dk%d-s%d", backend, kernel->variant, kernel->tile_q,
+             kernel->tile_k, kernel->splits);
 }
 
 static rf_backward_problem with_workspace(const rf_backward_problem *given) {

@@ -21,7 +21,7 @@ rafter_status rf_backward_choose(const rf_gpu *gpu, const rf_backward_problem *p
                                  rf_backward_plan *plan);
 
 /* Enough for every candidate, of this shape and of every smaller one. */
-size_t rf_backward_workspace_bytes(const rf_backward_problem *problem);
+size_t rf_backward_workspace_bytes(const rf_gpu *gpu, const rf_backward_problem *problem);
 
 /* A plan's name, unique among its problem's candidates. */
 void rf_backward_plan_name(const rf_backward_plan *plan, char *text, size_t capacity);
@@ -50,7 +50,7 @@ rafter_status rf_backward_sm80_launch(const rf_backward_problem *problem,
 
 int rf_backward_sm90_candidates(const rf_gpu *gpu, const rf_backward_problem *problem,
                                 rf_attention_kernel *kernels);
-size_t rf_backward_sm90_workspace_bytes(const rf_backward_problem *problem);
+size_t rf_backward_sm90_workspace_bytes(const rf_gpu *gpu, const rf_backward_problem *problem);
 rafter_status rf_backward_sm90_launch(const rf_backward_problem *problem,
                                       const rf_attention_kernel *kernel, rafter_stream stream);
 

@@ -44,25 +44,6 @@ RF_INLINE int64_t rf_padded_row(const rf_attention_problem *problem, int index,
                                             problem->q_capacity, RF_SLOT_ROWS);
 }
 
-/* A slot's queries. `count` goes on to the sequence's end, and is 0 for an empty slot. */
-typedef struct rf_slot_queries {
-  int index, first_token, count;
-} rf_slot_queries;
-
-RF_INLINE rf_slot_queries rf_queries_of_slot(const rf_attention_problem *problem, int slot) {
-  rf_slot_queries queries = {0, 0, 0};
-  if (problem->batch == 0) return queries;
-  queries.index = rf_sequence_of_slot(problem->cu_seqlens_q, problem->batch, problem->q_capacity,
-                                      RF_SLOT_ROWS, slot);
-  const rf_sequence sequence = rf_sequence_at(problem, queries.index);
-  const int64_t first =
-      (int64_t)slot * RF_SLOT_ROWS - rf_padded_row(problem, queries.index, &sequence, 0);
-  if (first < 0 || first >= sequence.q_len) return queries;
-  queries.first_token = sequence.q_start + (int)first;
-  queries.count = sequence.q_len - (int)first;
-  return queries;
-}
-
 /* The sequence with its queries and keys exchanged: the functions of mask.h, given these two, say
  * which queries see a key. */
 RF_INLINE rf_sequence rf_transposed_sequence(const rf_sequence *s) {

@@ -1,5 +1,5 @@
 // The small kernels before and after the backward pass's main ones, for every GPU.
-#include "attention/backward/plan.h"
+#include "attention/backward/passes.h"
 #include "attention/softmax.cuh"
 #include "device/chain.cuh"
 #include "device/vector.cuh"
@@ -41,6 +41,18 @@ __device__ __noinline__ void copy_d_out(const rf_backward_problem &problem, int 
       bit_cast<uint4>(values);
 }
 
+// A slot's queries, which may be none. `count` goes on to the sequence's end.
+struct SlotRows {
+  int index, first_token, count;
+};
+
+__device__ SlotRows rows_of_slot(const rf_attention_problem &problem, int slot) {
+  if (problem.batch == 0) return {};
+  const rf_own_rows own = rf_own_rows_at(&problem, false, RF_SLOT_ROWS, 0, slot);
+  if (own.first_row < 0) return {};
+  return {own.index, own.sequence.q_start + own.first_row, own.sequence.q_len - own.first_row};
+}
+
 // The LSE was rounded, so a huge logit may exceed it by enough to overflow its weight. Such an LSE,
 // which has no bits after the point anyway, is raised beyond that error.
 __device__ float to_log2_above_logits(float lse) {
@@ -51,7 +63,7 @@ __device__ float to_log2_above_logits(float lse) {
 template <rafter_dtype kType>
 __device__ void prepare_slot(const rf_backward_problem &problem, int slot, int head) {
   const rf_attention_problem &forward = problem.forward;
-  const rf_slot_queries rows = rf_queries_of_slot(&forward, slot);
+  const SlotRows rows = rows_of_slot(forward, slot);
   const int own_row = (int)threadIdx.x / kRowLanes;
   const int lane = (int)threadIdx.x % kRowLanes;
   float sums[kPasses] = {};

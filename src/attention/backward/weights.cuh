@@ -61,19 +61,20 @@ __device__ inline void to_d_scores(float (&d_weights)[kCount], const float (&wei
       [&](int i, float value) { d_weights[i] = (d_weights[i] - value) * weights[i]; });
 }
 
-// Both of those under a soft cap, whose derivative needs the score.
+// Both of those under a soft cap, whose derivative needs the score. The arrays are named for what
+// they become.
 template <int kCount, typename Values>
-__device__ inline void differentiate_capped(float (&scores)[kCount], float (&d_weights)[kCount],
+__device__ inline void differentiate_capped(float (&weights)[kCount], float (&d_scores)[kCount],
                                             const rf_attention_problem &problem,
                                             const Values &lse_log2, const Values &delta) {
   const float inner = __fdividef(problem.scale, problem.softcap);
   delta.template for_each<kCount>([&](int i, float value) {
-    scores[i] = fast_tanh(scores[i] * inner);
-    d_weights[i] = (d_weights[i] - value) * (1 - scores[i] * scores[i]);
+    weights[i] = fast_tanh(weights[i] * inner);
+    d_scores[i] = (d_scores[i] - value) * (1 - weights[i] * weights[i]);
   });
-  to_weights(scores, problem.softcap * kLog2E, lse_log2);
+  to_weights(weights, problem.softcap * kLog2E, lse_log2);
 #pragma unroll
-  for (int i = 0; i < kCount; i++) d_weights[i] *= scores[i];
+  for (int i = 0; i < kCount; i++) d_scores[i] *= weights[i];
 }
 
 } // namespace rf

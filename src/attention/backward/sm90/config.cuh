@@ -15,22 +15,30 @@ constexpr int kOwnSlabBytes = kOwnRows * kSlabBytes;
 constexpr int kSlabColumns = kSlabBytes / 2;
 constexpr int kConsumerWarps = kOwnRows / kWarpRows;
 
-// The sums of dq are kept in pieces of 64 x 64, each as its warpgroup holds it: by warp, then by
-// four of a thread's values, then by lane. A tile's pieces follow its rows' place in the per-query
-// arrays, those of one band of rows together.
+// Sums in FP32 are kept in pieces of 64 x 64, each as its warpgroup holds it: by warp, then by four
+// of a thread's values, then by lane. They go by head, then by slot, band of rows and slab.
 constexpr int kPieceValues = kGroupRows * kSlabColumns / kWarpgroupSize;
 constexpr int kWarpPieceVectors = kPieceValues / 4 * kWarpSize;
 constexpr int kPieceVectors = kGroupWarps * kWarpPieceVectors;
+
+static_assert(kOwnRows == RF_SLOT_ROWS, "the sums of dq and the parts of dk lie alike");
+
+// Where a warp of a block starts in the first piece of slot `place`, counting over all heads.
+__device__ inline int64_t first_vector(int64_t place, int warp, int slabs) {
+  const int64_t band = place * (kOwnRows / kGroupRows) + warp / kGroupWarps;
+  return band * slabs * kPieceVectors + warp % kGroupWarps * kWarpPieceVectors;
+}
 
 struct Params {
   RowsMap own_scoring, own_mixing, streamed_scoring, streamed_mixing;
   rf_backward_problem problem;
   rf_attention_problem mask; // As the owning side sees it.
   uint32_t *tickets_drawn;
-  float4 *dq_sums; // NULL unless this pass adds to them.
+  float4 *dq_sums;             // NULL unless this pass adds to them.
+  float4 *dk_parts, *dv_parts; // NULL unless it has splits.
   int64_t padded_rows;
-  int streamed_heads; // For each own one.
-  // A ticket is a slot of a head. Slots come in runs: a sequence's, or all if they are packed.
+  int splits, streamed_heads; // For each own head, and in each split.
+  // A ticket is a slot of a head's split. Slots come in runs: a sequence's, or all if packed.
   int tickets, slots, run_slots;
   int last_runs; // These end the pass, so the longest slots of them all go first.
 };
@@ -69,6 +77,7 @@ struct Config {
 struct Task {
   rf_own_rows own; // With a negative first row, it ends the block.
   rf_key_tiles tiles;
+  int place; // Its slot, counting over all heads and splits.
 };
 
 // A ring whose stages are tiles.

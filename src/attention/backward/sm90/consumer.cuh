@@ -23,11 +23,7 @@ public:
       for_each_step<C>(params, task, [&](int tile, int) { step(task, tile, sums); });
       arrive_as_warp(own.empty());
       own.advance();
-      const rf_backward_problem &problem = params.problem;
-      if constexpr (C::kSumsScoring)
-        store(task, sums.scoring, params.mask.scale, C::kOwnsKeys ? problem.dk : problem.dq,
-              params.mask.qk_dim);
-      if constexpr (C::kSumsMixing) store(task, sums.mixing, 1, problem.dv, params.mask.v_dim);
+      finish(task, sums);
     });
   }
 
@@ -252,13 +248,26 @@ private:
   }
 
   template <int kCount>
-  __device__ void store(const Task &task, const float (&sums)[kCount], float factor,
-                        const rf_head_tensor &gradient, int dim) const {
-    const rf_own_rows &own = task.own;
-    const int64_t first =
-        rf_row_offset(&gradient, own.index, own.sequence.q_start + first_row(task), own.head);
-    store_warp_rows<C::kType>(sums, factor, static_cast<uint16_t *>(gradient.data) + first,
-                              gradient.token_stride, own.sequence.q_len - first_row(task), dim);
+  __device__ void store_part(const Task &task, const float (&sums)[kCount], float4 *parts) const {
+    float4 *to = parts + first_vector(task.place, warp, kCount / kPieceValues) + lane_index();
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4)
+      to[i / kPieceValues * kPieceVectors + i % kPieceValues / 4 * kWarpSize] = {
+          sums[i], sums[i + 1], sums[i + 2], sums[i + 3]};
+  }
+
+  __device__ void finish(const Task &task, const Sums &sums) const {
+    const rf_backward_problem &problem = params.problem;
+    if (C::kOwnsKeys && params.splits > 1) {
+      if constexpr (C::kSumsScoring) store_part(task, sums.scoring, params.dk_parts);
+      if constexpr (C::kSumsMixing) store_part(task, sums.mixing, params.dv_parts);
+      return;
+    }
+    if constexpr (C::kSumsScoring)
+      store_warp_rows<C::kType>(sums.scoring, params.mask.scale, task.own, warp,
+                                C::kOwnsKeys ? problem.dk : problem.dq, 0, params.mask.qk_dim);
+    if constexpr (C::kSumsMixing)
+      store_warp_rows<C::kType>(sums.mixing, 1, task.own, warp, problem.dv, 0, params.mask.v_dim);
   }
 };
 

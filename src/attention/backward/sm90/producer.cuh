@@ -7,15 +7,13 @@ namespace rf::backward {
 
 // Under a causal mask the first keys and the last queries take longest, so they go first.
 template <typename C>
-__device__ inline rf_own_rows rows_of_ticket(const Params &params, int ticket) {
+__device__ inline int place_of_ticket(const Params &params, int ticket) {
   const int first_late = params.tickets - params.last_runs * params.run_slots;
   const int late = ticket - first_late;
   const int place =
       late < 0 ? ticket
                : first_late + late % params.last_runs * params.run_slots + late / params.last_runs;
-  const int slot = place % params.slots;
-  return rf_own_rows_at(&params.problem.forward, C::kOwnsKeys, kOwnRows, place / params.slots,
-                        C::kOwnsKeys ? slot : params.slots - 1 - slot);
+  return C::kOwnsKeys ? place : place + params.slots - 1 - place % params.slots * 2;
 }
 
 template <typename C>
@@ -26,7 +24,11 @@ __device__ inline void draw_task(const Params &params, Task &task) {
       task.own.first_row = -1;
       return;
     }
-    task.own = rows_of_ticket<C>(params, ticket);
+    task.place = place_of_ticket<C>(params, ticket);
+    const int split = task.place / params.slots;
+    task.own = rf_own_rows_at(&params.problem.forward, C::kOwnsKeys, kOwnRows,
+                              split / params.splits, task.place % params.slots);
+    if (C::kOwnsKeys) task.own.first_streamed_head = split * params.streamed_heads;
   } while (task.own.first_row < 0);
   task.tiles =
       rf_visible_tiles(&params.mask, &task.own.sequence, task.own.first_row, kOwnRows, C::kRows);

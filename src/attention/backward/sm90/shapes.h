@@ -71,4 +71,14 @@ RF_PASS_FUNCTION int rf_pass_shared_bytes(rf_pass_shape s) {
 
 RF_PASS_FUNCTION int rf_pass_threads(rf_pass_shape s) { return rf_pass_adds_dq(s) ? 512 : 384; }
 
+/* After the counters, the kernel's workspace holds the sums of dq if a pass adds to them. Where a
+ * plan splits the query heads of each KV head, every split's part of dk follows, then those of dv.
+ */
+typedef struct rf_pass_sums {
+  size_t dq_bytes, dk_bytes, dv_bytes;
+} rf_pass_sums;
+
+rf_pass_sums rf_pass_sums_of(const rf_attention_problem *problem, const rf_pass_shape *first,
+                             int splits);
+
 RF_END_C

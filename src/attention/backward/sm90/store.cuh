@@ -1,21 +1,24 @@
 // Rounding a warp's 16 rows of a gradient, and storing them from its registers.
 #pragma once
 
+#include "attention/backward/passes.h"
 #include "attention/sm90_warps.cuh"
 #include "attention/softmax.cuh"
 
 namespace rf::backward {
 
-// `first` is where the warp's first row and column go, and `rows` by `columns` from there exist.
+// `sums` are those of the block's warp `warp`, from `first_column` on.
 template <rafter_dtype kType, int kCount>
-__device__ inline void store_warp_rows(const float (&sums)[kCount], float factor, uint16_t *first,
-                                       int64_t token_stride, int rows, int columns) {
-  const int own_column = lane_index() % 4 * 8;
+__device__ inline void store_warp_rows(const float (&sums)[kCount], float factor,
+                                       const rf_own_rows &own, int warp,
+                                       const rf_head_tensor &gradient, int first_column, int dim) {
+  const int own_column = first_column + lane_index() % 4 * 8;
 #pragma unroll
   for (int half = 0; half < 2; half++) {
-    const int row = lane_index() / 4 + 8 * half;
-    uint16_t *to = first + row * token_stride + own_column;
-    const int room = row < rows ? columns - own_column : 0;
+    const int row = own.first_row + warp * sm90_attention::kWarpRows + lane_index() / 4 + 8 * half;
+    uint16_t *to = static_cast<uint16_t *>(gradient.data) + own_column +
+                   rf_row_offset(&gradient, own.index, own.sequence.q_start + row, own.head);
+    const int room = row < own.sequence.q_len ? dim - own_column : 0;
 #pragma unroll
     for (int column = 0; column < 2 * kCount; column += 32) {
       uint32_t pairs[4];
