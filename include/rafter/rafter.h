@@ -8,6 +8,7 @@
 #include "rafter/core.h"
 #include "rafter/gemm.h"
 #include "rafter/moe.h"
+#include "rafter/parallel.h"
 #include "rafter/quantize.h"
 
 #endif

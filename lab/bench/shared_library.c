@@ -1,27 +1,11 @@
 #include "lab/bench/shared_library.h"
 
-#include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "lab/input/fields.h"
-
-rafter_status rf_load_library(const char *path, const rf_symbol *symbols, int count) {
-  void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
-  if (!library) return RF_FAIL(RAFTER_FILE_ERROR, "%s", dlerror());
-  for (int i = 0; i < count; i++) {
-    void *function = dlsym(library, symbols[i].name);
-    if (!function) {
-      dlclose(library);
-      return RF_FAIL(RAFTER_FILE_ERROR, "%s has no %s", path, symbols[i].name);
-    }
-    memcpy(symbols[i].pointer, (const void *)&function, sizeof function);
-  }
-  return RAFTER_OK;
-}
 
 /* CUDA's libraries are at version 12 or 13, and nvCOMP at 5 or 6. */
 static bool load_from_loader_path(const rf_library *library) {

@@ -91,6 +91,9 @@ typedef struct rf_moe_expected rf_moe_expected;
 rafter_status rf_moe_expect(const rf_rig *rig, const rafter_moe_args *args, int most_tokens,
                             rf_moe_expected **expected);
 
+/* Holds the host to a GPU's bound, for a layer that rounds partial sums. */
+void rf_moe_allow_rounding(rf_moe_expected *expected);
+
 rafter_status rf_moe_compare(const rf_rig *rig, const rf_moe_expected *expected,
                              const rafter_tensor *out, rf_comparison *comparison);
 

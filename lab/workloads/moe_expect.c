@@ -19,6 +19,7 @@ struct rf_moe_expected {
   int64_t *tokens;
   rf_twin *outputs; /* [count, H] */
   double largest_plain_error;
+  bool rounds_on_host;
 };
 
 typedef struct oracle {
@@ -209,6 +210,8 @@ rafter_status rf_moe_expect(const rf_rig *rig, const rafter_moe_args *args, int 
   return RAFTER_OK;
 }
 
+void rf_moe_allow_rounding(rf_moe_expected *expected) { expected->rounds_on_host = true; }
+
 rafter_status rf_moe_compare(const rf_rig *rig, const rf_moe_expected *expected,
                              const rafter_tensor *out, rf_comparison *comparison) {
   const int64_t hidden = out->shape[1];
@@ -217,8 +220,9 @@ rafter_status rf_moe_compare(const rf_rig *rig, const rf_moe_expected *expected,
   for (int64_t i = 0; i < expected->count * hidden; i++) {
     const double exact = expected->outputs[i].exact;
     /* The reference rounds only once. */
-    const double slack = rf_is_gpu(out->device) ? 2 * expected->largest_plain_error
-                                                : expected->largest_plain_error / 256;
+    const double slack = rf_is_gpu(out->device) || expected->rounds_on_host
+                             ? 2 * expected->largest_plain_error
+                             : expected->largest_plain_error / 256;
     rf_compare(comparison, rf_load_double(got.data, i, got.dtype), exact,
                fmax(slack, rf_ulp(got.dtype, exact)), "out[%" PRId64 ", %" PRId64 "]",
                expected->tokens[i / hidden], i % hidden);

@@ -1,5 +1,6 @@
 #include "functions.h"
 #include "operand.h"
+#include "parallel.h"
 
 static bool read_tensor(rf_call *call, const char *name, PyObject *object, rafter_tensor *tensor) {
   rf_strided array;
@@ -55,6 +56,7 @@ static bool read_experts(rf_call *call, PyObject *fields, expert_weights *expert
 typedef struct expert_layer {
   rafter_experts_args args;
   expert_weights routed, shared;
+  rafter_parallel *parallel; /* NULL unless other ranks hold some of the experts. */
 } expert_layer;
 
 /* Also binds the call to the device of x. */
@@ -64,8 +66,10 @@ static bool read_layer(rf_call *call, PyObject *fields, expert_layer *layer) {
   } given;
   rafter_experts_args *args = &layer->args;
   *args = (rafter_experts_args){RAFTER_ARGS(rafter_experts_args), .experts = &layer->routed.view};
-  if (!PyArg_ParseTuple(fields, "OOOOOIO", &given.x, &given.out, &given.routed, &given.shared,
-                        &given.shared_gate, &args->flags, &given.backend))
+  layer->parallel = NULL;
+  if (!PyArg_ParseTuple(fields, "OOOOOIO|O&", &given.x, &given.out, &given.routed, &given.shared,
+                        &given.shared_gate, &args->flags, &given.backend, rf_to_parallel,
+                        &layer->parallel))
     return false;
   if (given.shared != Py_None) args->shared = &layer->shared.view;
   return rf_read_backend(given.backend, &args->backend) &&
@@ -108,12 +112,14 @@ PyObject *rf_py_experts(PyObject *module, PyObject *arguments) {
   rf_call call = {0};
   expert_layer layer;
   rafter_experts_args *args = &layer.args;
-  bool ok =
-      read_layer(&call, given.layer, &layer) &&
-      read_tokens(&call, "ids", given.ids, rf_read_input, &args->ids) &&
-      read_tokens(&call, "weights", given.weights, rf_read_input, &args->weights) &&
-      rf_succeeded(rafter_experts_workspace_size(call.context, args, &args->workspace_size)) &&
-      rf_call_workspace(&call, args->workspace_size, &args->workspace);
+  bool ok = read_layer(&call, given.layer, &layer) &&
+            read_tokens(&call, "ids", given.ids, rf_read_input, &args->ids) &&
+            read_tokens(&call, "weights", given.weights, rf_read_input, &args->weights);
+  if (ok && layer.parallel)
+    return rf_call_end(&call, rf_run_parallel_experts(&call, layer.parallel, args));
+  ok = ok &&
+       rf_succeeded(rafter_experts_workspace_size(call.context, args, &args->workspace_size)) &&
+       rf_call_workspace(&call, args->workspace_size, &args->workspace);
   if (ok) RF_RUN(ok, rafter_experts(call.context, args, call.stream));
   return rf_call_end(&call, ok);
 }
@@ -141,9 +147,11 @@ PyObject *rf_py_moe(PyObject *module, PyObject *arguments) {
       read_tokens(&call, "router_input", given.router_input, rf_read_rows, &args.router_input) &&
       read_routing(&call, given.routing, &routing) &&
       read_tokens(&call, "ids", given.ids, rf_read_output, &args.ids) &&
-      read_tokens(&call, "weights", given.weights, rf_read_output, &args.weights) &&
-      rf_succeeded(rafter_moe_workspace_size(call.context, &args, &args.workspace_size)) &&
-      rf_call_workspace(&call, args.workspace_size, &args.workspace);
+      read_tokens(&call, "weights", given.weights, rf_read_output, &args.weights);
+  if (ok && layer.parallel)
+    return rf_call_end(&call, rf_run_parallel_moe(&call, layer.parallel, &args));
+  ok = ok && rf_succeeded(rafter_moe_workspace_size(call.context, &args, &args.workspace_size)) &&
+       rf_call_workspace(&call, args.workspace_size, &args.workspace);
   if (ok) RF_RUN(ok, rafter_moe(call.context, &args, call.stream));
   return rf_call_end(&call, ok);
 }

@@ -11,6 +11,10 @@ Routing: TypeAlias = tuple[Any, Any, int, int, bool, int, int, float]
 Weights: TypeAlias = tuple[Any, Any, Any, Any, int, bool]
 # (x, out, experts, shared, shared_gate, flags, backend)
 Layer: TypeAlias = tuple[Any, Any, Weights, Weights | None, Any, int, str | None]
+# The same with the handle of expert parallelism.
+ParallelLayer: TypeAlias = tuple[*Layer, object]
+# (rank, ranks, experts, top_k, hidden, max_tokens, chunks, reserved_sms, timeout_ms)
+ParallelConfig: TypeAlias = tuple[int, ...]
 # (address, bytes, dtype, shape)
 Memory: TypeAlias = tuple[int, int, str, tuple[int, ...]]
 
@@ -56,9 +60,9 @@ def attention_backward(
 def route(
     logits: Any, routing: Routing, ids: Any, weights: Any, backend: str | None, /
 ) -> None: ...
-def experts(layer: Layer, ids: Any, weights: Any, /) -> None: ...
+def experts(layer: Layer | ParallelLayer, ids: Any, weights: Any, /) -> None: ...
 def moe(
-    layer: Layer,
+    layer: Layer | ParallelLayer,
     router: Any,
     router_bias: Any,
     router_input: Any,
@@ -72,6 +76,15 @@ def quantize(
 ) -> None: ...
 def dequantize(x: Quantized, out: Any, backend: str | None, /) -> None: ...
 def convert_scales(x: Quantized, out: Quantized, backend: str | None, /) -> None: ...
+
+# This rank's first expert, the next rank's, and the size of a symmetric buffer.
+def parallel_layout(config: ParallelConfig, /) -> tuple[int, int, int]: ...
+
+# `gpu` is -1 for the host, and `transport` a communicator's address or a list of the buffers'.
+def parallel_create(
+    config: ParallelConfig, gpu: int, transport: int | list[int], buffer_size: int, owner: object, /
+) -> object: ...
+def parallel_check(handle: object, /) -> None: ...
 
 # Whether PyTorch must see a call with these arguments.
 def is_observed(args: tuple[Any, ...], kwargs: dict[str, Any], /) -> bool: ...

@@ -1,0 +1,5 @@
+"""Expert parallelism on a torch.distributed group."""
+
+from rafter.parallel._experts import ExpertParallel
+
+__all__ = ["ExpertParallel"]
