@@ -9,7 +9,8 @@
 enum { REGISTERS = 65536, MOST_THREAD_REGISTERS = 240, OTHER_REGISTERS = 30, GROUP_THREADS = 128 };
 enum { MOST_GROUPS = 3, MOST_STAGES = 3, COMPARED_SCORES = 128 * 128 };
 
-/* A score's scale, maximum, sum and conversion, on the SM's 128 lanes. */
+/* A score's scale, maximum, sum and conversion, on the SM's 128 lanes. Blackwell's take two
+ * scores at a time. */
 #define SOFTMAX_FLOPS 5.0
 #define LANES 128.0
 /* A cubic and its range reduction, in place of an exponential. */
@@ -56,8 +57,9 @@ static rf_mma price_product(const designer *d, const design *x, double n, double
 
 static step price_step(const designer *d, const design *x) {
   const double scores = (double)d->group_rows * x->tile_k;
+  const double lanes = LANES * (d->target->architecture == RF_TCGEN05 ? 2 : 1);
   const double exponentials = scores * (1 - x->polynomial_share) / d->target->exp_per_clock;
-  const double others = scores * (SOFTMAX_FLOPS + x->polynomial_share * POLYNOMIAL_FLOPS) / LANES;
+  const double others = scores * (SOFTMAX_FLOPS + x->polynomial_share * POLYNOMIAL_FLOPS) / lanes;
   return (step){price_product(d, x, x->tile_k, d->work->qk_dim, x->q_in_shared),
                 price_product(d, x, d->work->v_dim, x->tile_k, x->p_in_shared),
                 fmax(exponentials, others)};

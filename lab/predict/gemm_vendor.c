@@ -34,13 +34,14 @@ typedef struct tile_kind {
 } tile_kind;
 
 static const tile_kind mma_sync_tiles[] = {
-    {64, 1, 16, 128}, {128, 1, 64, 256}, {256, 1, 64, 128}, {0}};
+    {64, 1, 16, 128}, {128, 1, 64, 256}, {256, 1, 128, 128}, {0}};
 static const tile_kind wgmma_tiles[] = {{64, 1, 8, 256},  {128, 1, 8, 256}, {192, 1, 8, 208},
                                         {256, 1, 8, 160}, {320, 1, 8, 128}, {0}};
 static const tile_kind tcgen05_tiles[] = {
     {64, 1, 8, 256}, {128, 1, 8, 256}, {128, 2, 16, 256}, {256, 2, 16, 256}, {0}};
 /* Block scales are laid out for 128 rows on each SM. */
 static const tile_kind block_scaled_tiles[] = {{128, 1, 64, 128}, {256, 2, 128, 256}, {0}};
+static const tile_kind swapped_block_scaled_tiles[] = {{128, 1, 8, 128}, {256, 2, 16, 256}, {0}};
 
 typedef struct search {
   const rf_target *target;
@@ -113,23 +114,26 @@ static void try_kind(search *s, const tile_kind *kind, bool swap_ab) {
   }
 }
 
-static const tile_kind *tile_kinds(const search *s) {
+static const tile_kind *tile_kinds(const search *s, bool swap_ab) {
   switch (s->target->architecture) {
   case RF_MMA_SYNC: return mma_sync_tiles;
   case RF_WGMMA: return wgmma_tiles;
-  default: return rf_is_fp4(s->product) ? block_scaled_tiles : tcgen05_tiles;
+  default:
+ if (!rf_is_fp4(s->product)) return tcgen05_tiles;
+ return swap_ab ? swapped_block_scaled_tiles : block_scaled_tiles;
   }
 }
 
 static void try_all(search *s, rf_operand_order order) {
   /* cuBLAS puts the weights on the instruction's M side, and the FP4 libraries the tokens. */
   const bool swap_ab = order == RF_USUAL_ORDER ? !rf_is_fp4(s->product) : order == RF_SWAPPED;
-  for (const tile_kind *kind = tile_kinds(s); kind->rows; kind++) try_kind(s, kind, swap_ab);
+  for (const tile_kind *kind = tile_kinds(s, swap_ab); kind->rows; kind++) try_kind(s, kind, swap_ab);
 }
 
 static void add_quantizing(const search *s, rf_gemm_choice *choice) {
-  /* The scales are written for whole tiles of rows. */
-  const double rows = (double)s->shape->batch * (double)rf_round_up(s->shape->m, 128);
+  /* For FP4 tensor cores, the scales are written for whole tiles of rows. */
+  const int unit = rf_is_fp4(s->product) ? 128 : 1;
+  const double rows = (double)s->shape->batch * (double)rf_round_up(s->shape->m, unit);
   const double bytes = rows * (double)s->shape->k * (2 + rf_precision_bytes(s->shape->activations));
   const double pass_us =
       bytes / (s->target->gpu.memory_bytes_per_second * s->constants[QUANTIZE_MEMORY]) * 1e6;

@@ -36,7 +36,7 @@ void rf_finish_prediction(const rf_target *target, rf_precision product, rf_pred
 double rf_clock_share(double burst, double sustained, double busy_us);
 
 /* The share of a call's bytes that come from device memory, if calls take turns on `sets` copies of
- * their operands: none while those fit half of L2, and all from twice as much on. */
+ * their operands: none while those take a quarter of L2, and all from three quarters on. */
 double rf_missed_share(const rf_target *target, double bytes, int sets);
 
 /* The time of a kernel that would take `free_us` at full clock, and `powered_us` if it drew the
