@@ -71,14 +71,15 @@ rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_atten
   const double memory_us = work->bytes / rf_memory_bytes_per_us(gpu);
   const double waits_us = c[plan.prefill.launches ? PREFILL_START : DECODE_START];
   const double powered_us = busy_us / c[fp8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
-  *choice = (rf_attention_choice){.us = waits_us + rf_throttled_us(plan.predicted_us, powered_us),
-                                  .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
-                                  .memory_us = memory_us,
-                                  .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
-                                  .tile_q = tile_q,
-                                  .tile_k = kernel->tile_k,
-                                  .steps = tiles * ceil(work->mean_keys / kernel->tile_k) /
-                                           (double)rf_min(kernel->blocks, gpu->sm_count)};
+  *choice = (rf_attention_choice){
+      .us = waits_us + rf_throttled_us(fmax(plan.predicted_us, memory_us), powered_us),
+      .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
+      .memory_us = memory_us,
+      .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
+      .tile_q = tile_q,
+      .tile_k = kernel->tile_k,
+      .steps = tiles * ceil(work->mean_keys / kernel->tile_k) /
+               (double)rf_min(kernel->blocks, gpu->sm_count)};
   if (named) rf_attention_plan_name(&plan, choice->plan, sizeof choice->plan);
   return RAFTER_OK;
 }

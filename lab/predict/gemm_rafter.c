@@ -1,6 +1,8 @@
 /* Rafter's GEMM: the planner's own candidates and costs, at the clock that the load leaves. */
 #include "lab/predict/gemm_rafter.h"
 
+#include <math.h>
+
 enum { POWER = RF_RATE_CONSTANTS, EARLY_START, EARLY_PASS, STREAM_TOKEN };
 
 const rf_constant rf_rafter_gemm_constants[] = {
@@ -35,7 +37,9 @@ static double full_us(const rf_target *target, const rf_gemm_shape *shape,
   const double *c = target->constants[RF_GEMM_MODEL].values;
   const rf_precision product = rf_product_precision(target, shape->activations, shape->weights);
   const double busy_us = rf_gemm_flops(shape) / rf_peak_flops_per_us(target, product);
-  const double us = rf_throttled_us(plan->predicted_us, busy_us / c[POWER]);
+  /* Every plan moves the same results, so not every planner counts them. */
+  const double least_us = LATENCY_US / 2 + rf_gemm_bytes(shape) / rf_stream_bytes_per_us(target);
+  const double us = rf_throttled_us(fmax(plan->predicted_us, least_us), busy_us / c[POWER]);
   if (plan->backend != RAFTER_BACKEND_SM90) return us;
   if (!rf_is_fp4(shape->weights)) return us - c[EARLY_START];
   return us + (plan->pack_activations ? -c[EARLY_PASS] : c[STREAM_TOKEN] * (double)shape->m);

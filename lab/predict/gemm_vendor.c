@@ -119,15 +119,16 @@ static const tile_kind *tile_kinds(const search *s, bool swap_ab) {
   case RF_MMA_SYNC: return mma_sync_tiles;
   case RF_WGMMA: return wgmma_tiles;
   default:
- if (!rf_is_fp4(s->product)) return tcgen05_tiles;
- return swap_ab ? swapped_block_scaled_tiles : block_scaled_tiles;
+    if (!rf_is_fp4(s->product)) return tcgen05_tiles;
+    return swap_ab ? swapped_block_scaled_tiles : block_scaled_tiles;
   }
 }
 
 static void try_all(search *s, rf_operand_order order) {
   /* cuBLAS puts the weights on the instruction's M side, and the FP4 libraries the tokens. */
   const bool swap_ab = order == RF_USUAL_ORDER ? !rf_is_fp4(s->product) : order == RF_SWAPPED;
-  for (const tile_kind *kind = tile_kinds(s, swap_ab); kind->rows; kind++) try_kind(s, kind, swap_ab);
+  for (const tile_kind *kind = tile_kinds(s, swap_ab); kind->rows; kind++)
+    try_kind(s, kind, swap_ab);
 }
 
 static void add_quantizing(const search *s, rf_gemm_choice *choice) {

@@ -143,18 +143,19 @@ rafter_status rf_predict_moe(const rf_target *target, const rf_moe_shape *shape,
   return RAFTER_OK;
 }
 
-static rafter_status add_batched_us(const rf_target *target, const rf_moe_shape *s, double experts,
-                                    double rows, double *us) {
+/* NaN if the family has no such kernel. */
+static double batched_us(const rf_target *target, const rf_moe_shape *s, double experts,
+                         double rows) {
+  double us = 0;
   for (int is_down = 0; is_down < 2; is_down++) {
     const rf_gemm_request request = {
         .target = target,
         .shape = product_of(target, s, experts, rows, s->intermediate, is_down),
         .grouped = true};
     rf_gemm_choice choice;
-    RF_TRY(rf_choose_gemm(&request, &choice));
-    *us += choice.us;
+    us += rf_choose_gemm(&request, &choice) == RAFTER_OK ? choice.us : NAN;
   }
-  return RAFTER_OK;
+  return us;
 }
 
 /* A layout costs what its padding adds to the family's batched products. */
@@ -167,14 +168,13 @@ rafter_status rf_explain_moe(const rf_target *target, const rf_moe_shape *shape,
       [RF_MOE_PADDED] = fmax(INSTRUCTION_ROWS * ceil(e->most_rows / INSTRUCTION_ROWS), packed),
       [RF_MOE_PACKED] = packed,
       [RF_MOE_BLOCK_SPARSE] = rounded_rows(shape, e, BLOCK_ROWS)};
-  double products_us[RF_MOE_LAYOUTS] = {0};
+  const double packed_us = batched_us(target, shape, e->experts_touched, packed);
   for (rf_moe_layout layout = 0; layout < RF_MOE_LAYOUTS; layout++) {
     const double experts = layout == RF_MOE_PADDED ? (double)shape->experts : e->experts_touched;
+    const double added_us =
+        layout == RF_MOE_PACKED ? 0 : batched_us(target, shape, experts, rows[layout]) - packed_us;
     e->layouts[layout].rows = experts * rows[layout];
-    RF_TRY(add_batched_us(target, shape, experts, rows[layout], &products_us[layout]));
+    e->layouts[layout].us = e->prediction.us + (added_us < 0 ? 0 : added_us);
   }
-  for (rf_moe_layout layout = 0; layout < RF_MOE_LAYOUTS; layout++)
-    e->layouts[layout].us =
-        e->prediction.us + fmax(products_us[layout] - products_us[RF_MOE_PACKED], 0);
   return RAFTER_OK;
 }

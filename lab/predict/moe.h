@@ -28,7 +28,7 @@ typedef struct rf_moe_explanation {
   double routing_us, gate_up_us, down_us, shared_us, combine_us; /* They add up to the time. */
   struct {
     double rows; /* That are multiplied, padding included. */
-    double us;   /* Of the whole layer. */
+    double us;   /* Of the whole layer; NaN if the family's GEMM cannot take the layout. */
   } layouts[RF_MOE_LAYOUTS];
 } rf_moe_explanation;
 

@@ -33,7 +33,7 @@ double rf_throttled_us(double free_us, double powered_us) {
 
 double rf_missed_share(const rf_target *target, double bytes, int sets) {
   /* L2 has two halves, and each keeps its own copy of what its SMs read. Addresses spread
- * unevenly over its sets, so some overflow early and some late. */
+   * unevenly over its sets, so some overflow early and some late. */
   const double held = (double)target->gpu.l2_bytes / 2 / sets;
   return fmin(fmax(bytes / held - 0.5, 0), 1);
 }

@@ -8,6 +8,8 @@
 
 /* A kernel that keeps no unit this busy spends most of its time waiting. */
 #define BUSY_SHARE 0.4
+/* A stream from memory keeps L2 about as busy, so L2 is the limit only beyond this much more. */
+#define L2_MARGIN 0.1
 
 const rf_column rf_probe_check_columns[] = {
     {"gpu", "gpu", RF_PLAIN},
@@ -172,7 +174,8 @@ static rafter_status add_limit(const rf_sample *sample, const json_t *record, vo
   for (int i = 0; i < RF_COUNT(counters); i++) {
     const double share = number(record, counters[i].key);
     rf_set_number(row, counters[i].key, share);
-    if (share > most) busiest = counters[i].resource;
+    if (share - (counters[i].resource == RF_BY_L2 ? L2_MARGIN : 0) > most)
+      busiest = counters[i].resource;
     most = fmax(most, share);
   }
   rf_set_text(row, "predicted_limit", "%s", rf_choice_name(rf_resources, (int)prediction.limit));
