@@ -21,8 +21,8 @@ typedef struct rafter_attention_backward_args {
   /* The forward call, with `out` and `lse` as it left them. Its operands are FP16 or BF16, and it
    * has no page table. Its workspace, splits and backend are ignored. */
   const rafter_attention_args *forward;
-  /* The gradient of out, with its shape and dtype and any strides. A GPU copies it into the
-   * workspace unless its rows are contiguous, distinct and aligned to 16 bytes; for the
+  /* The gradient of out, with its shape and dtype and any strides from 0 up. A GPU copies it into
+   * the workspace unless its rows are contiguous, distinct and aligned to 16 bytes; for the
    * workspace's size, a NULL pointer counts as aligned. */
   rafter_tensor d_out;
   rafter_tensor d_lse;      /* Optional; the gradient of lse, with its shape, in FP32. */

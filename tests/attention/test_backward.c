@@ -242,6 +242,18 @@ static void few_keys_with_many_heads_are_split(void **state) {
   }
 }
 
+static void short_sequences_need_little_workspace(void **state) {
+  for (const test_target *t = test_targets; t < test_targets + test_target_count; t++) {
+    rf_backward_problem problem = problem_of(t->backend, 128, 16);
+    problem.forward.batch = 8192;
+    const size_t q_bytes = (size_t)8192 * 16 * 8 * 128 * 2;
+    assert_true(rf_backward_workspace_bytes(t->gpu, &problem) < 5 * q_bytes);
+    rf_backward_plan plans[RF_ATTENTION_MAX_KERNELS];
+    for (int i = rf_backward_candidates(t->gpu, &problem, plans); i-- > 0;)
+      assert_true(plans[i].kernel.workspace_bytes < q_bytes);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       backend_test(the_suite_passes),
@@ -257,6 +269,7 @@ int main(void) {
       backend_test(describe_names_the_plan_without_data),
       cmocka_unit_test(plans_fit_every_gpu_in_memory_linear_in_length),
       cmocka_unit_test(few_keys_with_many_heads_are_split),
+      cmocka_unit_test(short_sequences_need_little_workspace),
   };
   return run_on_each_backend(RF_OP_ATTENTION_BACKWARD, tests, RF_COUNT(tests));
 }

@@ -103,6 +103,14 @@ def test_packed_sequences_with_sinks_and_lse(target):
     assert not gradients[0][:75].any()
 
 
+def test_the_least_sink_has_no_gradient(target):
+    q, k = leaves(target.device, torch.bfloat16, (1, 4, 2, 16), (1, 2, 2, 16))
+    sinks = torch.full((2,), torch.finfo(torch.float32).min, device=target.device).requires_grad_()
+    rafter.attention(q, k, k, causal=True, sinks=sinks, backend=target.backend).sum().backward()
+    assert not sinks.grad.any()
+    assert q.grad.isfinite().all()
+
+
 def test_only_the_lse_is_used(target):
     q, k, v = leaves(target.device, torch.float16, *[(1, 20, 2, 16)] * 3)
     lse = rafter.attention(q, k, v, return_lse=True, backend=target.backend)[1]

@@ -102,7 +102,7 @@ __device__ void prepare_slot(const rf_backward_problem &problem, int slot, int h
     if (problem.d_lse.data)
       delta -= row_value(problem.d_lse, rows.index, rows.first_token + row, head);
   }
-  const bool unused = lse == -CUDART_INF_F;
+  const bool unused = lse * kLog2E == -CUDART_INF_F; // Or the least float, as a sink may be.
   const int64_t at = head * rf_padded_rows(&forward) + (int64_t)slot * RF_SLOT_ROWS + row;
   problem.lse_log2[at] = unused ? CUDART_INF_F : to_log2_above_logits(lse);
   problem.delta[at] = unused ? 0 : delta;

@@ -48,16 +48,27 @@ rf_pass_sums rf_pass_sums_of(const rf_attention_problem *problem, const rf_pass_
                         (size_t)keys * first->v_dim * sizeof(float)};
 }
 
+/* How many padded rows of a head may have sums of dq. Short sequences would be mostly padding. */
+static int64_t most_summed_rows(const rf_backward_problem *problem) {
+  enum { FREE_SLOTS = 16 };
+  const rf_attention_problem *forward = &problem->forward;
+  if (problem->deterministic || forward->softcap > 0) return 0;
+  const int64_t queries =
+      (forward->cu_seqlens_q ? 1 : forward->batch) * (int64_t)forward->q_capacity;
+  return rf_min(rf_padded_rows(forward), 2 * queries + FREE_SLOTS * RF_SLOT_ROWS);
+}
+
 /* A smaller shape may have sums of dq, or splits, where this one has none. */
 size_t rf_backward_sm90_workspace_bytes(const rf_gpu *gpu, const rf_backward_problem *problem) {
   const rf_attention_problem *forward = &problem->forward;
   const rf_pass_shape *shape = rf_pass_shapes;
-  size_t dq_bytes = 0;
+  int summed_dim = 0;
   for (;; shape++) {
-    if (rf_pass_adds_dq(*shape) && !problem->deterministic)
-      dq_bytes = rf_pass_sums_of(forward, shape, 1).dq_bytes;
+    if (rf_pass_adds_dq(*shape)) summed_dim = shape->qk_dim;
     if (fits(shape, forward)) break;
   }
+  const size_t dq_bytes =
+      (size_t)most_summed_rows(problem) * forward->heads * summed_dim * sizeof(float);
   const int64_t parts = rf_min(key_tasks(forward, forward->heads / forward->kv_heads),
                                SPLIT_TASKS_PER_SM * gpu->sm_count);
   return RF_PASS_COUNTER_BYTES + dq_bytes +
@@ -151,7 +162,7 @@ static int list_splits(const rf_gpu *gpu, const rf_backward_problem *problem, in
 int rf_backward_sm90_candidates(const rf_gpu *gpu, const rf_backward_problem *problem,
                                 rf_attention_kernel *kernels) {
   if (!can_run(problem)) return 0;
-  const bool may_add_dq = !problem->deterministic && problem->forward.softcap == 0;
+  const bool may_add_dq = most_summed_rows(problem) == rf_padded_rows(&problem->forward);
   int count = 0;
   for (int first = 0;; first++) { /* Each pair of dims ends with the plan that always works. */
     const rf_pass_shape *shape = &rf_pass_shapes[first];
