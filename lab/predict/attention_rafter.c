@@ -72,7 +72,7 @@ rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_atten
   const double waits_us = c[plan.prefill.launches ? PREFILL_START : DECODE_START];
   const double powered_us = busy_us / c[fp8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
   *choice = (rf_attention_choice){
-      .us = waits_us + rf_throttled_us(fmax(plan.predicted_us, memory_us), powered_us),
+      .us = waits_us + rf_closely_overlapped(fmax(plan.predicted_us, memory_us), powered_us),
       .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
       .memory_us = memory_us,
       .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,

@@ -39,7 +39,7 @@ static double full_us(const rf_target *target, const rf_gemm_shape *shape,
   const double busy_us = rf_gemm_flops(shape) / rf_peak_flops_per_us(target, product);
   /* Every plan moves the same results, so not every planner counts them. */
   const double least_us = LATENCY_US / 2 + rf_gemm_bytes(shape) / rf_stream_bytes_per_us(target);
-  const double us = rf_throttled_us(fmax(plan->predicted_us, least_us), busy_us / c[POWER]);
+  const double us = rf_closely_overlapped(fmax(plan->predicted_us, least_us), busy_us / c[POWER]);
   if (plan->backend != RAFTER_BACKEND_SM90) return us;
   if (!rf_is_fp4(shape->weights)) return us - c[EARLY_START];
   return us + (plan->pack_activations ? -c[EARLY_PASS] : c[STREAM_TOKEN] * (double)shape->m);
@@ -60,7 +60,7 @@ static rafter_status make_problem(const rf_target *target, const rf_gemm_shape *
 void rf_describe_rafter_gemm(const rf_target *target, const rf_gemm_shape *shape, const rf_gpu *gpu,
                              const rf_gemm_plan *plan, rf_gemm_choice *choice) {
   const bool native = plan->backend != RAFTER_BACKEND_SM80;
-  const bool paired = plan->backend == RAFTER_BACKEND_SM100 && plan->tile_m + plan->tile_n > 384;
+  const bool paired = plan->backend == RAFTER_BACKEND_SM100 && plan->tile_m > 128;
   *choice = (rf_gemm_choice){
       .tile = {plan->tile_m, plan->tile_n, plan->k_splits, paired ? 2 : 1, plan->swap_ab},
       .product =

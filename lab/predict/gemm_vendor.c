@@ -66,8 +66,9 @@ static double sm_cycles(const search *s, const rf_gemm_tile *tile) {
   }
   const double loading = cost.loaded_bytes / s->constants[FEED];
   /* Without TMA, the warps that multiply also copy. */
-  const double loop = s->target->architecture == RF_MMA_SYNC ? rf_overlapped(multiplying, loading)
-                                                             : fmax(multiplying, loading);
+  const double loop = s->target->architecture == RF_MMA_SYNC
+                          ? rf_overlapped(multiplying, loading)
+                          : rf_closely_overlapped(multiplying, loading);
   return loop + 2 * cost.outputs / s->constants[STORE];
 }
 

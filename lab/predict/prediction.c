@@ -26,10 +26,7 @@ double rf_clock_share(double burst, double sustained, double busy_us) {
   return burst * (sustained + (1 - sustained) / (1 + busy_us / THROTTLING_US));
 }
 
-/* The clock gives way only close to the limit, so the corner is sharper than rf_overlapped's. */
-double rf_throttled_us(double free_us, double powered_us) {
-  return sqrt(rf_overlapped(free_us * free_us, powered_us * powered_us));
-}
+double rf_closely_overlapped(double a, double b) { return sqrt(rf_overlapped(a * a, b * b)); }
 
 double rf_missed_share(const rf_target *target, double bytes, int sets) {
   /* L2 has two halves, and each keeps its own copy of what its SMs read. Addresses spread

@@ -39,6 +39,6 @@ double rf_clock_share(double burst, double sustained, double busy_us);
  * their operands: none while those take a quarter of L2, and all from three quarters on. */
 double rf_missed_share(const rf_target *target, double bytes, int sets);
 
-/* The time of a kernel that would take `free_us` at full clock, and `powered_us` if it drew the
- * power limit throughout. */
-double rf_throttled_us(double free_us, double powered_us);
+/* As rf_overlapped, for two limits that disturb each other only when they are all but equal: the
+ * ends of a deep queue, or a kernel's time at full clock and at the power limit. */
+double rf_closely_overlapped(double a, double b);

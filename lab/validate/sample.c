@@ -38,7 +38,11 @@ rafter_status rf_sampler_open(const rf_facts *facts, const char *constants_path,
                           .family = RF_FAMILIES,
                           .sheet_by_spelling = json_object()};
   RF_TRY(rf_read_constants(NULL, sampler->constants));
-  return constants_path ? rf_read_constants(constants_path, sampler->constants) : RAFTER_OK;
+  if (!constants_path) return RAFTER_OK;
+  RF_TRY(rf_read_constants(constants_path, sampler->constants));
+  /* Applying them to any GPU checks every row. */
+  rf_constants scratch[RF_FITTED_MODELS] = {0};
+  return rf_apply_constants(sampler->constants, RF_WGMMA, RF_VENDOR_KERNELS, scratch);
 }
 
 void rf_sampler_close(rf_sampler *sampler) {
@@ -101,7 +105,11 @@ static rafter_status read_operator(const json_t *record, rf_sample *sample) {
   RF_TRY(rf_read_shape(record, &sample->shape));
   /* A sweep shows a trend only if the fit has seen none of it. */
   sample->unseen = is_unseen(&sample->shape) || (group && rf_name_matches("*-trend", group));
-  sample->is_one_plan = rf_get_text(record, "picked") != NULL;
+  bool picked = true;
+  RF_TRY(rf_read_flag(record, "picked", &picked));
+  /* Only a GEMM's plans are compared, so of another operator's sweep the pick is the time. */
+  sample->is_one_plan =
+      rf_get_text(record, "picked") && (sample->shape.op == RF_GEMM_MODEL || !picked);
   return rf_read_time_us(record, &sample->measured);
 }
 
