@@ -20,14 +20,22 @@ build: ## Build the libraries, the command, the examples and the C tests
 	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS)
 	@$(COMPILE) $(BUILD) -j $(JOBS)
 
-run: ## Check and benchmark the operators: on the GPU, or without one on the CPU reference
+# Without a GPU, the probes write no folder, and the report passes over the CPU's times.
+RESULTS := $(BUILD)/results
+
+run: ## Check, probe and benchmark, and write the report; without a GPU, from recorded results
 	@$(SETUP)
 	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS)
 	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli rafter_shared rafter_static
+	@rm -rf $(RESULTS) && mkdir $(RESULTS)
 	$(BUILD)/rafter check
-	$(BUILD)/rafter bench gemm
-	$(BUILD)/rafter bench attention
-	$(BUILD)/rafter bench moe
+	$(BUILD)/rafter probe --results $(RESULTS)/probes
+	$(BUILD)/rafter bench gemm --json $(RESULTS)/gemm.json
+	$(BUILD)/rafter bench attention --json $(RESULTS)/attention.json
+	$(BUILD)/rafter bench moe --json $(RESULTS)/moe.json
+	$(BUILD)/rafter report --output $(RESULTS)/report \
+	  --bench $(RESULTS)/gemm.json,$(RESULTS)/attention.json,$(RESULTS)/moe.json \
+	  $$(test -d $(RESULTS)/probes && echo --probes $(RESULTS)/probes)
 
 build-with-python:
 	@$(SETUP) python

@@ -1,5 +1,6 @@
 #include "lab/document/document.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 const rf_choice rf_provenances[] = {{"measured here", RF_MEASURED_HERE},
@@ -11,6 +12,7 @@ const rf_choice rf_provenances[] = {{"measured here", RF_MEASURED_HERE},
 static void clear_block(rf_block *block) {
   json_decref(block->text);
   json_decref(block->rows);
+  free(block->own_columns);
 }
 
 void rf_document_clear(rf_document *document) {
@@ -40,6 +42,14 @@ json_t *rf_add_folded_table(rf_document *document, const char *id, unsigned prov
   rows = rf_add_table(document, id, provenance, columns, rows, caption);
   document->blocks[document->count - 1].is_folded = true;
   return rows;
+}
+
+rf_column *rf_add_open_table(rf_document *document, const char *id, unsigned provenance, int count,
+                             json_t *rows, const char *caption) {
+  rf_column *columns = calloc((size_t)count + 1, sizeof *columns);
+  if (!columns) return NULL;
+  rf_add_table(document, id, provenance, columns, rows, caption);
+  return document->blocks[document->count - 1].own_columns = columns;
 }
 
 json_t *rf_add_plot(rf_document *document, const char *id, unsigned provenance, rf_plot plot,

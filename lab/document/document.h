@@ -53,7 +53,8 @@ typedef struct rf_block {
   unsigned provenance; /* Of its rows that have no "origin" of their own. */
   json_t *rows;        /* A table or plot without any is left out. */
   const rf_column *columns;
-  bool is_folded; /* It is long, and opens on a click. */
+  rf_column *own_columns; /* The same, if they were made for it. */
+  bool is_folded;         /* It is long, and opens on a click. */
   rf_plot plot;
 } rf_block;
 
@@ -88,6 +89,11 @@ json_t *rf_add_folded_table(rf_document *document, const char *id, unsigned prov
                             const rf_column *columns, json_t *rows, const char *caption);
 json_t *rf_add_plot(rf_document *document, const char *id, unsigned provenance, rf_plot plot,
                     json_t *rows, const char *caption);
+
+/* For a table whose columns are found at run time: it gets `count` empty ones, which the caller
+ * fills. NULL without memory, and then there is no table. */
+rf_column *rf_add_open_table(rf_document *document, const char *id, unsigned provenance, int count,
+                             json_t *rows, const char *caption);
 
 /* A row's own provenance; zero for none. */
 void rf_set_origin(json_t *row, unsigned provenance);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-enum { WANTED_STEPS = 5, MOST_LOG_STEPS = 7 };
+enum { WANTED_STEPS = 5, MOST_TICKS = 7, MOST_LONG_TICKS = 5 };
 
 /* Keeps every range and its ticks finite, whatever a user's file holds. */
 #define LARGEST_VALUE 1e18
@@ -29,21 +29,26 @@ static void make_linear(rf_scale *scale, double high) {
   scale->high = steps * step;
 }
 
-/* The range ends at the nearest half of a power, so that little of the plot is empty. */
+/* Steps of a power of two, or of 1, 3, 10, 30. */
+static double log_step(int base, int index) {
+  if (base == 2) return exp2(index);
+  return pow(10, floor(index / 2.0)) * (index % 2 ? 3 : 1);
+}
+
 static void make_logarithmic(rf_scale *scale, double low, double high) {
-  const double base = scale->axis->log_base;
-  const double parts = base == 10 ? 2 : 1;
-  double first = floor(log(low) / log(base) * parts + 1e-9) / parts;
-  double last = ceil(log(high) / log(base) * parts - 1e-9) / parts;
-  if (last - first < 2) {
-    first = floor(first);
-    last = fmax(first + 1, ceil(last));
-  }
-  const int stride = (int)ceil((last - first) / MOST_LOG_STEPS);
-  for (int power = (int)ceil(first); power <= last; power += stride)
-    add_tick(scale, pow(base, power));
-  scale->low = pow(base, first);
-  scale->high = pow(base, last);
+  const int base = scale->axis->log_base;
+  int first = 0;
+  while (log_step(base, first + 1) <= low) first++;
+  while (log_step(base, first) > low) first--;
+  int last = first + 1;
+  while (log_step(base, last) < high) last++;
+  int stride = (int)rf_ceil_div(last - first, scale->axis->is_bytes ? MOST_LONG_TICKS : MOST_TICKS);
+  if (base == 10 && stride > 1) stride += stride % 2;
+  const bool skips_first = base == 10 && stride > 1 && first % 2;
+  for (int index = first + skips_first; index <= last; index += stride)
+    add_tick(scale, log_step(base, index));
+  scale->low = log_step(base, first);
+  scale->high = log_step(base, last);
 }
 
 rf_scale rf_make_scale(const rf_axis *axis, double low, double high) {
@@ -70,7 +75,7 @@ rf_text rf_tick_text(const rf_axis *axis, double value) {
   for (; !is_short && value >= thousand && unit + 1 < RF_COUNT(bytes); unit++) value /= thousand;
   rf_text text;
   if (axis->notation == RF_PERCENT)
-    snprintf(text.text, sizeof text.text, "%.3g%%", 100 * value);
+    snprintf(text.text, sizeof text.text, value < 0.095 ? "%.2g%%" : "%.0f%%", 100 * value);
   else
     snprintf(text.text, sizeof text.text, "%.4g%s%s", value,
              (axis->is_bytes ? bytes : counts)[unit], axis->notation == RF_RATIO ? "×" : "");

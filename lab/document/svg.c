@@ -5,10 +5,9 @@
 #include "lab/document/scale.h"
 
 /* Narrow enough for its text to be read on a telephone. */
-enum { WIDTH = 500, LEFT = 58, RIGHT = 478, PLOT_HEIGHT = 250, BELOW = 46, LINE = 18 };
+enum { WIDTH = 500, LEFT = 58, RIGHT = 472, PLOT_HEIGHT = 250, BELOW = 46, LINE = 18 };
 enum { BAR = 13, GROUP_GAP = 9, MOST_SERIES = 160, LONGEST_NAME = 30, CAPTION_LETTERS = 68 };
 
-#define LETTER_WIDTH 6.9
 #define INK "#1c2430"
 #define FAINT_INK "#5b6675"
 #define GRID "#e4e8ee"
@@ -80,8 +79,13 @@ static rf_text shortened(const char *name) {
   return text;
 }
 
+/* A generous guess, since the font is the reader's. */
 static double width_of(const char *name) {
-  return LETTER_WIDTH * (double)strlen(shortened(name).text);
+  const rf_text shown = shortened(name);
+  double width = 0;
+  for (const char *c = shown.text; *c; c++)
+    width += strchr("mwMW", *c) ? 12 : strchr(" ,.-fijlrt", *c) ? 4.6 : 8;
+  return width;
 }
 
 /* Nothing is drawn without a file, which is how the height is found first. */

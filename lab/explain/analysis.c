@@ -11,13 +11,13 @@ enum { MOST_CASES = 10000 };
 
 const rf_column rf_resource_columns[] = {
     RF_CASE_COLUMNS,
-    {"tensor_us", "µs in: tensor cores", RF_FIGURES},
-    {"softmax_us", "softmax", RF_FIGURES},
-    {"memory_us", "memory", RF_FIGURES},
-    {"l2_us", "L2", RF_FIGURES},
-    {"shared_us", "shared", RF_FIGURES},
-    {"tmem_us", "TMEM", RF_FIGURES},
-    {"latency_us", "launch and latency", RF_FIGURES},
+    {"tensor_us", "tensor µs", RF_FIGURES},
+    {"softmax_us", "softmax µs", RF_FIGURES},
+    {"memory_us", "memory µs", RF_FIGURES},
+    {"l2_us", "L2 µs", RF_FIGURES},
+    {"shared_us", "shared µs", RF_FIGURES},
+    {"tmem_us", "TMEM µs", RF_FIGURES},
+    {"latency_us", "latency µs", RF_FIGURES},
     {0},
 };
 

@@ -38,7 +38,7 @@ static rf_cell show_number(double value, rf_notation notation) {
   switch (notation) {
   case RF_RATIO: snprintf(c.text, sizeof c.text, "%.2fx", value); break;
   case RF_PERCENT:
-    snprintf(c.text, sizeof c.text, "%.*f%%", size < 0.1 ? 1 : 0, 100 * value);
+    snprintf(c.text, sizeof c.text, "%.*f%%", size < 0.1 ? 1 : 0, size < 5e-4 ? 0 : 100 * value);
     break;
   case RF_SCIENTIFIC: snprintf(c.text, sizeof c.text, value == 0 ? "%.0f" : "%.1e", value); break;
   case RF_FACT:

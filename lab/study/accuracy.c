@@ -18,7 +18,7 @@ static const rf_column error_columns[] = {
     {"unseen_rows", "unseen rows", RF_PLAIN},
     {"error", "error", RF_PERCENT},
     {"bias", "bias", RF_PERCENT},
-    {"roofline_error", "a roofline's error", RF_PERCENT},
+    {"roofline_error", "a plain roofline's error", RF_PERCENT},
     {"bar", "bar", RF_PERCENT},
     RF_ORIGIN_COLUMN,
     {0},
@@ -116,9 +116,7 @@ static void plot_errors(const rf_study *study, const json_t *sets) {
       NULL, "The error on unseen shapes, for each set of timings.");
   for (size_t i = 0; i < json_array_size(sets); i++) {
     json_t *row = json_copy(json_array_get(sets, i));
-    const bool is_fp4 = strstr(rf_get_text(row, "source"), "fp4") != NULL;
-    rf_set_text(row, "set", "%s %s%s", rf_get_text(row, "family"), is_fp4 ? "NVFP4 " : "",
-                rf_get_text(row, "op"));
+    rf_set_text(row, "set", "%s %s", rf_get_text(row, "family"), rf_get_text(row, "op"));
     size_t at = json_array_size(bars);
     for (size_t j = 0; j < json_array_size(bars); j++)
       if (json_equal(json_object_get(json_array_get(bars, j), "set"), json_object_get(row, "set")))
@@ -136,7 +134,7 @@ static void add_range_headline(const rf_study *study, const json_t *sets, const 
   }
   if (low <= high)
     rf_add_finding(study, rf_origin_of(json_array_get(sets, 0)),
-                    rf_json_text("%.1f to %.1f%%", 100 * low, 100 * high), json_string(meaning));
+                   rf_json_text("%.1f to %.1f%%", 100 * low, 100 * high), json_string(meaning));
 }
 
 static void write_errors(const rf_study *study) {
@@ -154,7 +152,7 @@ static void write_errors(const rf_study *study) {
   rf_add_table(
       d, "errors", 0, error_columns, sets,
       "Errors on rows that no fit saw. A bias above zero is a prediction that is too long.");
-  add_range_headline(study, rf_where(study, sets, "family=vendor op=gemm,attention"),
+  add_range_headline(study, rf_where(study, sets, "family=vendor op=gemm*,attention"),
                      "is the mean error of predicted times for library kernels, by GPU and "
                      "operator, on shapes that no fit saw.");
   add_range_headline(study, rf_where(study, sets, "family=rafter"),
@@ -176,10 +174,9 @@ static void write_mismatches(const rf_study *study) {
   rf_document *d = study->document;
   const json_t *errors = table(study, "errors");
   rf_subsection(d, "mismatches", "Where the model misses");
-  rf_paragraph(
-      d, 0,
-      "These are the limits at which it does worst, each where it does so, with the likely "
-      "cause. The causes have not been isolated by experiment.");
+  rf_paragraph(d, 0,
+               "These are its three worst regimes, each with a likely cause. The causes have not "
+               "been isolated by experiment.");
   json_t *candidates = rf_keep(study, json_array());
   for (int c = 0; c < RF_COUNT(causes); c++) {
     json_t *rows = rf_rows_with(study, errors, "regime", causes[c].limit);
@@ -299,7 +296,8 @@ rafter_status rf_write_accuracy(rf_study *study) {
   rf_paragraph(study->document, 0,
                "The model has at most ten fitted constants for each architecture, operator and "
                "family of kernels, and no table of shapes. Half of each set of timings is kept "
-               "from the fit, and errors are of that half.");
+               "from the fit, and errors are of that half. The rule for `tcgen05` is an exception: "
+               "it was written with the published rows in view.");
   write_errors(study);
   write_mismatches(study);
   write_trends(study);

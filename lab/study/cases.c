@@ -55,10 +55,10 @@ static void write_gemm(const rf_study *study) {
   const json_t *first = json_array_get(samples, 0);
   if (rf_get_number(first, "tipping_m") > 0)
     rf_add_finding(study, RF_PREDICTED,
-                    rf_json_text("%.0f tokens", rf_get_number(first, "tipping_m")),
-                    rf_json_text("are needed before a BF16 product on %s is limited by its tensor "
-                                 "cores.",
-                                 rf_get_text(first, "gpu")));
+                   rf_json_text("%.0f tokens", rf_get_number(first, "tipping_m")),
+                   rf_json_text("are needed before a BF16 product on %s is limited by its tensor "
+                                "cores.",
+                                rf_get_text(first, "gpu")));
   write_swap_ab(study);
 }
 
@@ -110,6 +110,13 @@ static void write_attention(const rf_study *study) {
           json_pack("{ss ss sf}", "gpu", rf_get_text(row, "gpu"), "resource", keys[k][1], "busy",
                     rf_get_number(row, keys[k][0]) / rf_get_number(row, "predicted_us")));
   }
+  const json_t *busiest = rf_largest(rf_where(study, bars, "resource=softmax"), "busy");
+  if (busiest)
+    rf_add_finding(study, RF_PREDICTED,
+                   rf_json_text("%.0f%%", 100 * rf_get_number(busiest, "busy")),
+                   rf_json_text("of a long attention prefill on %s, the exponential units are "
+                                "busy. That caps what faster products can gain.",
+                                rf_get_text(busiest, "gpu")));
   rf_subsection(d, "attention", "Attention");
   rf_paragraph(d, 0,
                "Each tile of scores needs two products and, between them, an exponential for every "
@@ -162,7 +169,8 @@ static void plot_all_to_all(const rf_study *study) {
               (rf_plot){RF_LINES, {"gpus", "GPUs", .log_base = 2}, .y = {"predicted_us", "µs"}},
               rows,
               "DeepSeek-V3's layer in FP8, with 4096 tokens on each GPU. The time jumps where the "
-              "all-to-all leaves the NVLink domain. No link has been measured.");
+              "all-to-all leaves the NVLink domain. No link has been measured, and GPUs whose "
+              "links are unknown are left out.");
   rf_add_table(study->document, "moe-overlap", RF_PREDICTED, columns,
                rf_where(study, rows, "gpus=8,64,128"),
                "That layer's dispatch and combine, with and without chunked overlap.");

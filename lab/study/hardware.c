@@ -29,19 +29,22 @@ const char *rf_instruction_of(const rf_target *target) {
 }
 
 void rf_write_hardware(rf_study *study) {
-  static rf_column columns[RF_COUNT(figures) + 3] = {RF_GPU_COLUMN,
-                                                     {"instruction", "instruction", RF_PLAIN}};
-  for (int i = 0; i < RF_COUNT(figures); i++)
-    columns[2 + i] = (rf_column){figures[i].key, figures[i].title, RF_FACT};
   rf_document *d = study->document;
   rf_section(d, "hardware", "Hardware");
   rf_paragraph(d, 0,
                "Blackwell is two architectures. Data-centre chips (compute capability 10) have "
                "`tcgen05` and TMEM. GB10 and the RTX 50 cards (12) have neither, and multiply "
                "with `mma.sync` from registers, as an A100 does.");
-  json_t *rows = rf_add_table(d, "hardware", RF_PUBLISHED, columns, NULL,
-                              "One GPU of each kind. NVLink is one way, and zero is none. Many "
-                              "figures are second-hand: the last section has each one's source.");
+  json_t *rows = rf_keep(study, json_array());
+  rf_column *columns =
+      rf_add_open_table(d, "hardware", RF_PUBLISHED, 2 + RF_COUNT(figures), rows,
+                        "One GPU of each kind. NVLink is one way, and zero is none. Many figures "
+                        "are second-hand: the last section has each one's source.");
+  if (!columns) return;
+  columns[0] = (rf_column)RF_GPU_COLUMN;
+  columns[1] = (rf_column){"instruction", "instruction", RF_PLAIN};
+  for (int i = 0; i < RF_COUNT(figures); i++)
+    columns[2 + i] = (rf_column){figures[i].key, figures[i].title, RF_FACT};
   for (int g = 0; g < study->gpus->count; g++) {
     const rf_platform *gpu = study->gpus->platforms[g];
     json_t *row = rf_add_row(rows);
@@ -131,8 +134,8 @@ void rf_write_rooflines(rf_study *study) {
   const json_t *highest = rf_largest(main_peaks, "ridge_memory");
   if (highest)
     rf_add_finding(study, RF_PUBLISHED,
-                    rf_json_text("%.0f FLOP/byte", rf_get_number(highest, "ridge_memory")),
-                    rf_json_text("is the highest ridge point here, for %s on %s. Below it, memory "
-                                 "is the limit.",
-                                 rf_get_text(highest, "dtype"), rf_get_text(highest, "gpu")));
+                   rf_json_text("%.0f FLOP/byte", rf_get_number(highest, "ridge_memory")),
+                   rf_json_text("is the highest ridge point here, for %s on %s. Below it, memory "
+                                "is the limit.",
+                                rf_get_text(highest, "dtype"), rf_get_text(highest, "gpu")));
 }

@@ -113,6 +113,25 @@ static void plot_cycles(const rf_study *study, const json_t *pipelined) {
   }
 }
 
+static void compare_with_peak(const rf_study *study, const json_t *best) {
+  const rf_platform *gpu = NULL;
+  if (!best || rf_find_platform(study->platforms, rf_get_text(best, "gpu"), &gpu) != RAFTER_OK)
+    return;
+  const double tflops = rf_get_number(best, "tflops");
+  const double share = 1e6 * tflops / rf_peak_flops_per_us(&gpu->target, RF_BF16);
+  rf_paragraph(study->document, rf_origin_of(best) | RF_PUBLISHED,
+               "On %s, BF16 reaches %.1f%% of its peak per clock, and %.0f%% of its peak per "
+               "second: the SMs ran at %.0f MHz, and the peak assumes %.0f.",
+               gpu->name,
+               100 * rf_get_number(best, "flops_per_sm_clock") /
+                   gpu->target.tensor_flops_per_clock[RF_BF16],
+               100 * share, rf_get_number(best, "clock_mhz"), gpu->target.rated_clock_hz / 1e6);
+  rf_add_finding(
+      study, rf_origin_of(best), rf_json_text("%.0f TFLOP/s", tflops),
+      rf_json_text("is what bare BF16 instructions reach on %s: %.0f%% of its published peak.",
+                   gpu->name, 100 * share));
+}
+
 static void write_rates(const rf_study *study) {
   rf_document *d = study->document;
   json_t *all = gather(study, "throughput");
@@ -121,18 +140,7 @@ static void write_rates(const rf_study *study) {
   json_array_extend(widest, rf_where(study, chip, "instruction=mma.sync k=16,32,64"));
   rf_add_table(d, "instruction-rates", 0, rate_columns, widest,
                "The whole chip's rate on random operands, with the clock that it ran at.");
-  const json_t *best = rf_largest(rf_where(study, widest, "dtype=bf16"), "tflops");
-  const rf_platform *gpu = NULL;
-  if (best && rf_find_platform(study->platforms, rf_get_text(best, "gpu"), &gpu) == RAFTER_OK)
-    rf_paragraph(d, rf_origin_of(best) | RF_PUBLISHED,
-                 "On %s, BF16 reaches %.1f%% of its peak per clock, and %.0f%% of its peak per "
-                 "second: the SMs ran at %.0f MHz, and the peak assumes %.0f.",
-                 gpu->name,
-                 100 * rf_get_number(best, "flops_per_sm_clock") /
-                     gpu->target.tensor_flops_per_clock[RF_BF16],
-                 100e6 * rf_get_number(best, "tflops") /
-                     rf_peak_flops_per_us(&gpu->target, RF_BF16),
-                 rf_get_number(best, "clock_mhz"), gpu->target.rated_clock_hz / 1e6);
+  compare_with_peak(study, rf_largest(rf_where(study, widest, "dtype=bf16"), "tflops"));
   rf_add_folded_table(d, "all-instruction-rates", 0, rate_columns, rf_where(study, all, "sms=most"),
                       "Every instruction's rate on the whole chip.");
 }

@@ -35,11 +35,10 @@ static void write_scope(const rf_study *study) {
                "has one of four marks:",
                study->platforms->family == RF_RAFTER_KERNELS ? "Rafter's kernels"
                                                              : "the best library kernels");
-  rf_item(d, RF_MEASURED_HERE,
-          "Timed by whoever made this report, with the files in the last section.%s",
-          json_array_size(rf_where(study, study->inputs, "origin=measured*"))
-              ? ""
-              : " There are none this time.");
+  const bool has_own =
+      json_array_size(rf_where(study, study->inputs, "origin=measured*")) || study->files->shapes;
+  rf_item(d, RF_MEASURED_HERE, "Timed by whoever made this report.%s",
+          has_own ? "" : " This one has none.");
   rf_item(d, RF_RECORDED, "Timed earlier with Rafter's own commands, and shipped with it.");
   rf_item(d, RF_PUBLISHED,
           "Stated by a vendor or measured by others, or arithmetic on such figures.");
@@ -61,7 +60,7 @@ static void start(rf_study *study) {
     rf_set_integer(d->palette, study->gpus->platforms[i]->name, i);
   }
   const json_t *now = rf_keep(study, rf_report_start("report").document);
-  d->title = json_string("What the tensor cores can do, and what limits them");
+  d->title = json_string("Tensor cores: peaks, limits and predictions");
   d->subtitle = rf_json_text("%s · Rafter %s, commit %s · %.10s", names.text, rafter_version(),
                              rf_commit, rf_get_text(now, "timestamp"));
   study->headlines = rf_add_block(d, (rf_block){RF_HEADLINES, "headlines", .columns = columns},
