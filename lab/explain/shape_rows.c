@@ -77,11 +77,26 @@ static rafter_status plan_columns(rf_row_writer *w, const rf_csv_row *row) {
   return RAFTER_OK;
 }
 
+/* Rounds to so many digits, or to a whole number. printf would take a fifth of a row's time. */
 static void set_number(value *v, double number, int digits) {
   if (!isfinite(number)) return;
-  snprintf(v->room, sizeof v->room, "%.*g", digits, number);
   v->text = v->room;
   v->is_number = true;
+  if (number < 1e-6 || number > 1e15) {
+    snprintf(v->room, sizeof v->room, "%.*g", digits, number);
+    return;
+  }
+  int decimals = (int)fmax(0, digits - 1 - floor(log10(number)));
+  double scale = 1;
+  for (int i = 0; i < decimals; i++) scale *= 10;
+  int64_t rest = llround(number * scale);
+  for (; decimals && rest % 10 == 0; decimals--) rest /= 10;
+  char *at = v->room + sizeof v->room - 1;
+  for (int place = 0; rest || place <= decimals; place++, rest /= 10) {
+    if (place && place == decimals) *--at = '.';
+    *--at = (char)('0' + rest % 10);
+  }
+  v->text = at;
 }
 
 static bool is_plain_integer(const char *text) {
