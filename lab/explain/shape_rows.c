@@ -163,8 +163,13 @@ static void print_member(const char *name, const value *v, FILE *file) {
     fputs(v->text ? v->text : "null", file);
 }
 
+/* It starts like a formula, but is none. */
+static bool is_negative_number(const char *text) {
+  return text && text[0] == '-' && text[1] && !text[1 + strspn(text + 1, "0123456789.")];
+}
+
 static void print_cell(const value *v, FILE *file) {
-  if (v->is_number)
+  if (v->is_number || is_negative_number(v->text))
     fputs(v->text, file);
   else if (v->text)
     rf_print_csv_text(v->text, file);

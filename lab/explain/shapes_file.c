@@ -87,10 +87,20 @@ static rafter_status predict_on(reading *r, const rf_csv_row *row, rf_predicted_
   return rf_write_row(&r->writer, row, &p);
 }
 
+/* A misspelt setting would otherwise pass for its default. */
+static void note_other_columns(const rf_csv_row *row, rf_report *report) {
+  rf_name_list others = {""};
+  for (int i = 0; i < row->count; i++)
+    if (!row->fields[i] && row->headings[i][0]) rf_list_name(&others, row->headings[i]);
+  if (others.text[0])
+    rf_add_note(report, "These columns do not affect the predictions: %s.", others.text);
+}
+
 static rafter_status visit(const rf_csv_row *row, void *context) {
   reading *r = context;
   rf_shapes_job *job = r->job;
   rf_predicted_row p = {0};
+  if (r->rows == 0) note_other_columns(row, r->report);
   if (job->dtype && !rf_get_text(row->record, "dtype"))
     rf_set_text(row->record, "dtype", "%s", job->dtype);
   RF_TRY(rf_read_shape(row->record, &p.shape));

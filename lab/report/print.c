@@ -159,8 +159,10 @@ static void print_csv_value(const json_t *row, const rf_column *column, FILE *fi
 }
 
 static void print_csv(const layout *table, const json_t *rows, FILE *file) {
-  for (int i = 0; i < table->count; i++)
-    fprintf(file, "%s%c", table->columns[i].column->key, i + 1 < table->count ? ',' : '\n');
+  for (int i = 0; i < table->count; i++) {
+    rf_print_csv_text(table->columns[i].column->key, file);
+    fputc(i + 1 < table->count ? ',' : '\n', file);
+  }
   for (size_t r = 0; r < json_array_size(rows); r++)
     for (int i = 0; i < table->count; i++) {
       print_csv_value(json_array_get(rows, r), table->columns[i].column, file);

@@ -184,20 +184,22 @@ static json_t *record_of(const json_t *result, const char *path, size_t index) {
 
 static rafter_status add_result(const rf_study *study, const json_t *result, const json_t *record,
                                 const char *gpu, const rf_target *target) {
-  static const char *const kept[] = {"name",     "options",      "kernel", "tflops",
-                                     "gb_per_s", "speedup_bf16", "check"};
-  rf_shape shape;
+  static const char *const kept[] = {"op",     "shape",    "name",         "options", "kernel",
+                                     "tflops", "gb_per_s", "speedup_bf16", "check"};
   double us = NAN;
-  RF_TRY(rf_read_shape(record, &shape));
   RF_TRY(rf_read_time_us(record, &us));
   json_t *row = rf_add_row(study->benched);
   rf_set_text(row, "gpu", "%s", gpu);
-  rf_set_text(row, "op", "%s", rf_choice_name(rf_models, (int)shape.op));
-  rf_set_text(row, "shape", "%s", rf_describe_sizes(&shape).text);
-  rf_set_text(row, "precision", "%s", rf_describe_precisions(&shape).text);
   rf_set_number(row, "measured_us", us);
   for (int i = 0; i < RF_COUNT(kept); i++)
     json_object_set(row, kept[i], json_object_get(result, kept[i]));
+  /* The model has no backward passes. */
+  if (!rf_get_text(record, "op") ||
+      !rf_name_matches("gemm,attention,moe", rf_get_text(record, "op")))
+    return RAFTER_OK;
+  rf_shape shape;
+  RF_TRY(rf_read_shape(record, &shape));
+  rf_set_text(row, "precision", "%s", rf_describe_precisions(&shape).text);
   rf_prediction prediction;
   if (!target || rf_predict_shape(target, &shape, &prediction) != RAFTER_OK) return RAFTER_OK;
   rf_set_number(row, "predicted_us", prediction.us);

@@ -7,7 +7,19 @@ from command import TINY_GEMM, refusal, report, run
 
 @pytest.mark.parametrize(
     "words",
-    ["", "check", "bench", "bench gemm", "bench attention", "bench moe", "facts", "roofline"],
+    [
+        "",
+        "check",
+        "bench",
+        "bench gemm",
+        "bench attention",
+        "bench moe",
+        "facts",
+        "roofline",
+        "predict --shapes",
+        "report",
+    ]
+    + [f"predict {op}" for op in ("gemm", "attention", "moe", "stream", "chain", "decompress")],
 )
 def test_help_has_an_example_that_uses_listed_options(words):
     done = run(*words.split(), "--help")
