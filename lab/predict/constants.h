@@ -17,10 +17,12 @@ typedef enum rf_model {
   RF_GEMM_MODEL,
   RF_ATTENTION_MODEL,
   RF_MOE_MODEL,
-  RF_MODELS, /* Of Rafter's operators. */
-  RF_DECOMPRESSION_MODEL = RF_MODELS,
+  RF_DECOMPRESSION_MODEL,
   RF_FITTED_MODELS,
 } rf_model;
+
+/* Those of Rafter's operators, which come first. */
+#define RF_MODELS RF_DECOMPRESSION_MODEL
 
 extern const rf_choice rf_families[], rf_architectures[], rf_models[], rf_fitted_models[];
 

@@ -5,13 +5,8 @@
 #include "lab/predict/stream.h"
 
 /* nvCOMP gives each chunk to a warp or a few, which decode it from start to end. */
-enum {
-  INPUT_CYCLES,
-  MATCH_CYCLES,
-  CHUNKS_PER_SM,
-  CODEC_CONSTANTS,
-  LATENCY = RF_CODECS * CODEC_CONSTANTS
-};
+enum { INPUT_CYCLES, MATCH_CYCLES, CHUNKS_PER_SM, CODEC_CONSTANTS };
+enum { LATENCY = RF_CODECS * CODEC_CONSTANTS };
 
 #define CODEC_CONSTANTS_OF(codec, input, match, chunks)                                            \
   {codec "_input_cycles", input, 0.1, 1000, "A lone decoder's, for each byte of input"},           \
@@ -19,11 +14,12 @@ enum {
        "And for each byte that the output has beyond those"},                                      \
       {codec "_chunks_per_sm", chunks, 1, 64, "The decoders that fill an SM"}
 
+/* Other architectures are assumed to be like Hopper. */
 const rf_constant rf_decompression_constants[] = {
-    CODEC_CONSTANTS_OF("lz4", 9, 32, 15),
-    CODEC_CONSTANTS_OF("snappy", 7, 4.5, 9),
-    CODEC_CONSTANTS_OF("deflate", 180, 5, 9),
-    {"latency_us", 10, 0.5, 100, "The launches of one call"},
+    CODEC_CONSTANTS_OF("lz4", 8, 36, 15),
+    CODEC_CONSTANTS_OF("snappy", 6.5, 4.4, 7.5),
+    CODEC_CONSTANTS_OF("deflate", 184, 6, 9),
+    {"latency_us", 18, 0.5, 100, "The launches of one call"},
     {0},
 };
 

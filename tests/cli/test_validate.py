@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 import random
 from pathlib import Path
@@ -100,7 +101,7 @@ def test_the_recorded_timings_meet_their_bars():
 def test_predicted_trends_follow_the_sweeps():
     points = [row for row in errors("--table", "points") if row["group"].endswith("-trend")]
     assert len({(row["gpu"], row["group"]) for row in points}) == 3 * len(RECORDED)
-    for first, second in zip(points, points[1:], strict=False):
+    for first, second in itertools.pairwise(points):
         if (first["gpu"], first["group"]) == (second["gpu"], second["group"]):
             growth = [second[key] / first[key] for key in ("predicted_us", "measured_us")]
             assert growth[0] == pytest.approx(growth[1], 0.25), second
