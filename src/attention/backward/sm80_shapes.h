@@ -14,5 +14,5 @@ typedef struct rf_sm80_backward_tile {
 
 #define RF_SM80_BACKWARD_TILES                                                                     \
   {                                                                                                \
-    {64, 64, 64, true}, {128, 128, 32, true}, {192, 128, 32, true}, { 256, 256, 16, false }        \
+    {64, 64, 64, true}, {128, 128, 32, true}, {192, 128, 16, true}, { 256, 256, 16, false }        \
   }

@@ -131,8 +131,9 @@ private:
   }
 
   // Takes the values into registers now, where there is room for them.
+  template <bool kHasRoom = true>
   __device__ static auto held(const QueryValues<C::kOwnsKeys> &values) {
-    if constexpr (C::kHoldsValues)
+    if constexpr (C::kHoldsValues && kHasRoom)
       return HeldColumnValues<kScores>(values);
     else
       return values;
@@ -222,7 +223,7 @@ private:
     find_weights(task, tile, d_scores, packed_weights); // One accumulator serves both products.
     start_d_weights(d_scores);
     add_rows(sums.mixing, packed_weights, mixing.tile());
-    const auto delta = held(delta_values);
+    const auto delta = held<C::kType == RAFTER_BF16>(delta_values); // FP16 takes more to widen.
     await<0>(d_scores);
     pin_registers(sums.mixing);
     release(mixing);

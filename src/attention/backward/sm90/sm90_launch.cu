@@ -78,10 +78,10 @@ void order_tickets(bool owns_keys, int64_t blocks, Params *params) {
   params->tickets = params->slots * params->splits * (owns_keys ? forward.kv_heads : forward.heads);
   params->run_slots = packed ? params->slots : params->slots / forward.batch;
   // A task for each block lets the short ones fill in beside the long ones. More runs at once would
-  // not fit L2, and where the tasks are alike one run will do.
-  const bool alike = forward.window_right == RF_NO_WINDOW;
+  // not fit L2, unless there are few in all, and where the tasks are alike one run will do.
   const int runs = params->tickets / params->run_slots;
-  params->last_runs = alike ? 1 : (int)rf_min(rf_ceil_div(blocks, params->run_slots), runs);
+  const int enough = (int)rf_ceil_div(blocks, params->run_slots);
+  params->last_runs = forward.window_right == RF_NO_WINDOW ? 1 : runs <= 2 * enough ? runs : enough;
 }
 
 // `params` has the problem and the workspace.
