@@ -257,6 +257,21 @@ def test_one_cuda_graph_serves_every_step(sides):
     assert_within_rounding(torch.cat(steps, 1), *expected)
 
 
+@pytest.mark.gpu
+def test_a_cuda_graph_serves_any_packing():
+    model, ids = small_model("llama", "cuda"), tokens(1, 9, "cuda")
+    inputs = {"position_ids": torch.arange(9, device="cuda")[None], "use_cache": False}
+    ours, graph = on_rafter(model), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        ours(ids, **inputs)
+        with torch.cuda.graph(graph):
+            logits = ours(ids, **inputs).logits
+        inputs["position_ids"] %= 4
+        graph.replay()
+        expected = [form(ids, **inputs).logits for form in (model, exact_form(model))]
+    assert_within_rounding(logits, *expected)
+
+
 def test_what_cannot_be_computed_is_refused():
     model, ids = on_rafter(small_model("llama", attention_dropout=0.1)), tokens(1, 9)
     with pytest.raises(NotImplementedError, match=r"no mask of shape \[1, 1, 9, 9\]"):
@@ -270,3 +285,26 @@ def test_what_cannot_be_computed_is_refused():
     model.config.attention_chunk_size = 4
     with pytest.raises(NotImplementedError, match="no chunked attention"):
         masks.create_chunked_causal_mask(model.config, embeddings, None, None)
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes", "error", "message"),
+    [
+        ("bloom", {}, NotImplementedError, "works on the attention mask itself"),
+        ("doge", {}, AttributeError, "works on the attention mask itself"),
+        (
+            "deepseek_v4",
+            {"layer_types": ["compressed_sparse_attention"], "head_dim": 64, "n_routed_experts": 8},
+            NotImplementedError,
+            "11 keys under a mask for 9",
+        ),
+    ],
+)
+def test_a_model_with_its_own_kind_of_mask_is_refused(family, sizes, error, message):
+    sizes = sizes | {"vocab_size": 96, "hidden_size": 64, "num_hidden_layers": 1}
+    config = transformers.AutoConfig.for_model(family, **sizes, pad_token_id=0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, attn_implementation="rafter", dtype=torch.bfloat16
+    )
+    with pytest.raises(error, match=message):
+        model(tokens(1, 9))

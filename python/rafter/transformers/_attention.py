@@ -95,6 +95,10 @@ def attention_forward(
             f"Rafter takes padding as [batch, length], and no mask of shape {list(mask.shape)}; "
             + ELSEWHERE
         )
+    elif (mask.causal or mask.key_counts is not None) and mask.length != key.shape[2]:
+        raise NotImplementedError(
+            f"this model has {key.shape[2]} keys under a mask for {mask.length}; {ELSEWHERE}"
+        )
     if cu_seq_lens_q is not None and mask.key_counts is None and query.shape[2] == key.shape[2]:
         mask = mask._replace(offsets=cu_seq_lens_q.int())
     q, k, v = (in_16_bits(x).transpose(1, 2) for x in (query, key, value))

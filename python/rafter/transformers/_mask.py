@@ -1,18 +1,20 @@
 """Turns transformers' request for a mask into ranges of keys, once for all of a model's layers."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from transformers.masking_utils import causal_mask_function
 
 ELSEWHERE = 'use attn_implementation="sdpa" or "eager" for it'
+_NO_TENSOR = f"this model works on the attention mask itself, and Rafter makes none; {ELSEWHERE}"
 
 
 class Mask(NamedTuple):
     """What the attention layers get in place of a [batch, 1, queries, keys] tensor.
 
     Attributes:
+        length: The keys that it was made for, in use or not.
         key_counts: int32 [batch]; the keys in use, if not all of them.
         key_starts: int32 [batch]; the first key in use, if not 0.
         key_order: [batch, keys]; brings the keys in use together, if there are gaps between them.
@@ -22,6 +24,7 @@ class Mask(NamedTuple):
 
     causal: bool
     window: tuple[int, int]
+    length: int | None = None
     key_counts: torch.Tensor | None = None
     key_starts: torch.Tensor | None = None
     key_order: torch.Tensor | None = None
@@ -32,6 +35,17 @@ class Mask(NamedTuple):
     def ndim(self) -> int:
         """Tells transformers that this is a finished mask, and not one of padding."""
         return 4
+
+    def __radd__(self, _scores: Any) -> NoReturn:
+        raise NotImplementedError(_NO_TENSOR)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            raise NotImplementedError(_NO_TENSOR)
+        return tuple.__getitem__(self, index)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"the mask has no {name}: {_NO_TENSOR}")
 
 
 def _can_read(tensor: torch.Tensor) -> bool:
@@ -125,7 +139,8 @@ def describe_mask(
     if use_vmap:
         raise NotImplementedError(f"Rafter cannot apply a model's own mask function; {ELSEWHERE}")
     causal = "allow_is_bidirectional_skip" not in hints
-    mask = Mask(causal, _window(causal, local_size, config, kv_offset + kv_length))
+    window = _window(causal, local_size, config, kv_offset + kv_length)
+    mask = Mask(causal, window, kv_length)
 
     overlaid = mask_function is not causal_mask_function and not hints.get("allow_is_causal_skip")
     if causal and overlaid and q_length > 1:
