@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "attention/plan.h"
+#include "attention/plan_cache.h"
 #include "core/range.h"
 #include "core/tensor.h"
 
@@ -24,7 +24,7 @@ rafter_status rafter_attention(const rafter_context *context, const rafter_atten
   RF_TRY(rf_check_workspace(problem.workspace, problem.workspace_size,
                             rf_attention_workspace_bytes(&context->gpu, &problem)));
   rf_attention_plan plan;
-  RF_TRY(rf_attention_choose(&context->gpu, &problem, &plan));
+  RF_TRY(rf_attention_choose_or_recall(context, &problem, &plan));
   return rf_attention_run(context, &problem, &plan, stream);
 }
 

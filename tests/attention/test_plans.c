@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "attention/mask.h"
+#include "attention/plan_cache.h"
 #include "fixture.h"
 #include "support/gpus.h"
 
@@ -107,6 +108,25 @@ static void every_plan_fits_its_gpu(void **state) {
   }
 }
 
+static void a_recalled_plan_is_the_one_that_would_be_chosen(void **state) {
+  rf_random order = {.seed = 4};
+  for (int i = 0; i < SPECS; i++) {
+    /* Few enough kinds of call that some are remembered, and enough that some are forgotten. */
+    const int device = (int)rf_random_between(&order, 0, test_target_count - 1);
+    const test_target *target = &test_targets[device];
+    rf_random shape = {.seed = rf_random_next(&order) % 3};
+    const rf_attention_spec spec = draw_spec(target, &shape);
+    const rf_attention_problem problem = problem_of(target, &spec);
+    const rafter_context context = {{RAFTER_DEVICE_CUDA, device}, target->backend, *target->gpu};
+    rf_attention_plan recalled, chosen;
+    assert_ok(rf_attention_choose_or_recall(&context, &problem, &recalled));
+    assert_ok(rf_attention_choose(target->gpu, &problem, &chosen));
+    assert_int_equal(recalled.prefill.blocks, chosen.prefill.blocks);
+    assert_int_equal(recalled.decode.blocks, chosen.decode.blocks);
+    assert_true(recalled.predicted_us == chosen.predicted_us);
+  }
+}
+
 static void extreme_sizes_have_plans(void **state) {
   const rf_attention_spec specs[] = {
       {.batch = 1, .heads = 1, .q_len = 1, .k_len = 1000000000},
@@ -199,6 +219,7 @@ static void a_tile_is_visited_if_seen_and_masked_unless_wholly_seen(void **state
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_gpu),
+      cmocka_unit_test(a_recalled_plan_is_the_one_that_would_be_chosen),
       cmocka_unit_test(extreme_sizes_have_plans),
       cmocka_unit_test(a_workspace_covers_every_smaller_shape),
       cmocka_unit_test(the_workspace_is_no_larger_than_the_tensors_warrant),
