@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "pytorch.h"
+
 #define MAX_GPUS 64
 
 static const struct {
@@ -263,28 +265,16 @@ bool rf_call_bind(rf_call *call, PyObject *anchor, rafter_device device) {
   return !on_gpu || find_stream(call);
 }
 
-static void ignore_error(void *context, const char *kind, const char *message) {
-  (void)context, (void)kind, (void)message;
-}
-
 bool rf_call_workspace(rf_call *call, size_t size, void **workspace) {
   if (size == 0) return true;
-  const DLPackExchangeAPI *table = exchange_table(call->anchor);
-  int64_t length = (int64_t)size;
-  DLTensor prototype = {
-      .device = {call->device.type == RAFTER_DEVICE_CUDA ? kDLCUDA : kDLCPU, call->device.index},
-      .ndim = 1,
-      .dtype = {kDLUInt, 8, 1},
-      .shape = &length};
-  DLManagedTensorVersioned *made = NULL;
-  if (table && table->managed_tensor_allocator(&prototype, &made, NULL, ignore_error) == 0) {
-    call->workspace = made;
-    *workspace = (char *)made->dl_tensor.data + made->dl_tensor.byte_offset;
+  call->workspace = rf_take_gpu_memory(call, size);
+  if (call->workspace) {
+    *workspace = PyLong_AsVoidPtr(call->workspace);
     return true;
   }
   /* Also after a failure, so that the caller gets the framework's own out-of-memory error. */
   PyObject *bytes =
-      call_arrays("empty", Py_BuildValue("(O(L)s)", call->anchor, (long long)length, "uint8"));
+      call_arrays("empty", Py_BuildValue("(O(L)s)", call->anchor, (long long)size, "uint8"));
   rf_strided array;
   if (!hold(call, bytes) || !rf_read_output(call, "workspace", bytes, &array)) return false;
   *workspace = array.data;
@@ -293,7 +283,7 @@ bool rf_call_workspace(rf_call *call, size_t size, void **workspace) {
 
 PyObject *rf_call_end(rf_call *call, bool succeeded) {
   /* The kernels may still be queued, but the allocator reuses memory in the stream's order. */
-  if (call->workspace && call->workspace->deleter) call->workspace->deleter(call->workspace);
+  if (call->workspace) rf_return_gpu_memory(call->workspace);
   Py_XDECREF(call->held);
   return succeeded ? Py_NewRef(Py_None) : NULL;
 }

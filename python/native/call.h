@@ -16,9 +16,9 @@ typedef struct rf_call {
   const rafter_context *context;
   rafter_stream stream;
   rafter_device device;
-  PyObject *anchor; /* Borrowed: the array whose framework gives the stream and the workspace. */
-  PyObject *held;   /* A list of the capsules and copies in use, or NULL. */
-  DLManagedTensorVersioned *workspace;
+  PyObject *anchor;    /* Borrowed: the array whose framework gives the stream and the workspace. */
+  PyObject *held;      /* A list of the capsules and copies in use, or NULL. */
+  PyObject *workspace; /* From rf_take_gpu_memory, or NULL. */
 } rf_call;
 
 /* Once, when the module is imported. */

@@ -9,7 +9,7 @@
 
 /* What the arguments of one call have shown so far. */
 typedef struct findings {
-  bool recording;   /* Autograd is on. */
+  bool tracked;     /* A tensor requires a gradient, which matters only if autograd is on. */
   bool seen_tensor; /* The first array has been passed. */
   bool observed;
 } findings;
@@ -28,9 +28,8 @@ static bool is_tensor(PyObject *object) {
 
 /* Fake, functional and distributed tensors, whose memory is not what they claim. */
 static bool dispatches_itself(PyObject *tensor) {
-  PyObject *type = (PyObject *)Py_TYPE(tensor);
-  if (type == rf_torch.tensor || type == rf_torch.parameter) return false;
-  PyObject *dispatch = PyObject_GetAttr(type, rf_torch.names.dispatch);
+  if (rf_is_plain_tensor(tensor)) return false;
+  PyObject *dispatch = PyObject_GetAttr((PyObject *)Py_TYPE(tensor), rf_torch.names.dispatch);
   const bool own = dispatch != rf_torch.plain_dispatch;
   if (!dispatch) PyErr_Clear();
   Py_XDECREF(dispatch);
@@ -48,12 +47,14 @@ static bool in_forward_mode(void) {
 /* Looks at a tensor, or those in a tuple or in a QuantizedTensor. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than the caller's tuples. */
 static void inspect(PyObject *object, findings *found) {
-  if (found->observed) return;
+  if (found->observed || object == Py_None || PyLong_CheckExact(object) || PyBool_Check(object))
+    return;
   if (is_tensor(object)) {
     found->observed =
         dispatches_itself(object) ||
-        (!found->seen_tensor && is_true(PyObject_GetAttr(object, rf_torch.names.is_meta))) ||
-        (found->recording && is_true(PyObject_GetAttr(object, rf_torch.names.requires_grad)));
+        (!found->seen_tensor && is_true(PyObject_GetAttr(object, rf_torch.names.is_meta)));
+    found->tracked =
+        found->tracked || is_true(PyObject_GetAttr(object, rf_torch.names.requires_grad));
     found->seen_tensor = true;
   } else if (PyTuple_CheckExact(object)) {
     for (Py_ssize_t i = 0, count = PyTuple_Size(object); i < count; i++)
@@ -74,12 +75,12 @@ PyObject *rf_py_is_observed(PyObject *module, PyObject *arguments) {
       !rf_find_pytorch())
     return NULL;
 
-  findings found = {.recording = is_true(PyObject_CallNoArgs(rf_torch.is_grad_enabled))};
+  findings found = {0};
   inspect(positional, &found);
   PyObject *value = NULL;
   for (Py_ssize_t place = 0; PyDict_Next(keywords, &place, NULL, &value);) inspect(value, &found);
   return PyBool_FromLong(
-      found.observed ||
+      found.observed || (found.tracked && is_true(PyObject_CallNoArgs(rf_torch.is_grad_enabled))) ||
       (found.seen_tensor &&
        (is_true(PyObject_CallNoArgs(rf_torch.count_dispatch_modes)) ||
         is_true(PyObject_CallNoArgs(rf_torch.are_transforms_active)) || in_forward_mode())));

@@ -45,6 +45,8 @@ bool rf_find_pytorch(void) {
       {&rf_torch.empty_on_cpu, "torch._C._dynamo.guards", "_empty_strided_cpu", true},
       {&rf_torch.empty_on_gpu, "torch._C._dynamo.guards", "_empty_strided_cuda", true},
       {&rf_torch.current_gpu, "torch._C", "_cuda_getDevice", true},
+      {&rf_torch.allocate, "torch._C", "_cuda_cudaCachingAllocator_raw_alloc", true},
+      {&rf_torch.release, "torch._C", "_cuda_cudaCachingAllocator_raw_delete", true},
       {&rf_torch.tensor, "torch", "Tensor", false}, /* Last, since it stands for all. */
   };
   for (size_t i = 0; i < sizeof objects / sizeof objects[0]; i++) {
@@ -56,17 +58,40 @@ bool rf_find_pytorch(void) {
 }
 
 bool rf_read_plain_tensor(PyObject *object, rf_strided *array) {
-  const PyObject *type = (PyObject *)Py_TYPE(object);
-  return (type == rf_torch.tensor || type == rf_torch.parameter) && rf_peek(object, array);
+  return rf_is_plain_tensor(object) && rf_peek(object, array);
 }
 
-/* The GPU's allocator takes no device: it uses the current one. */
+/* The GPU's allocators take no device: they use the current one. */
+static bool is_current_gpu(rafter_device device) {
+  if (device.type != RAFTER_DEVICE_CUDA || !rf_torch.current_gpu) return false;
+  PyObject *current = PyObject_CallNoArgs(rf_torch.current_gpu);
+  const bool same = current && PyLong_AsLong(current) == device.index;
+  Py_XDECREF(current);
+  PyErr_Clear();
+  return same;
+}
+
 static PyObject *allocator_for(rafter_device device) {
   if (device.type == RAFTER_DEVICE_CPU) return rf_torch.empty_on_cpu;
-  PyObject *current = rf_torch.current_gpu ? PyObject_CallNoArgs(rf_torch.current_gpu) : NULL;
-  const bool usable = current && PyLong_AsLong(current) == device.index;
-  Py_XDECREF(current);
-  return usable ? rf_torch.empty_on_gpu : NULL;
+  return is_current_gpu(device) ? rf_torch.empty_on_gpu : NULL;
+}
+
+PyObject *rf_take_gpu_memory(const rf_call *call, size_t size) {
+  if (!rf_is_plain_tensor(call->anchor) || !rf_torch.allocate || !rf_torch.release ||
+      !is_current_gpu(call->device))
+    return NULL;
+  PyObject *address = PyObject_CallFunction(rf_torch.allocate, "KN", (unsigned long long)size,
+                                            PyLong_FromVoidPtr(call->stream));
+  if (!address) PyErr_Clear();
+  return address;
+}
+
+void rf_return_gpu_memory(PyObject *address) {
+  PyObject *error[3]; /* That of a call which has failed. */
+  PyErr_Fetch(&error[0], &error[1], &error[2]);
+  Py_XDECREF(PyObject_CallFunctionObjArgs(rf_torch.release, address, NULL));
+  Py_DECREF(address);
+  PyErr_Restore(error[0], error[1], error[2]);
 }
 
 PyObject *rf_tuple_of(const int64_t *values, int count) {

@@ -11,7 +11,8 @@ typedef struct rf_pytorch {
   PyObject *assemble; /* Makes a QuantizedTensor. */
   PyObject *plain_dispatch, *forward_ad;
   PyObject *is_grad_enabled, *count_dispatch_modes, *are_transforms_active;
-  PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu; /* NULL if this PyTorch lacks them. */
+  /* These are NULL if this PyTorch lacks them. */
+  PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu, *allocate, *release;
   struct {
     PyObject *requires_grad, *is_meta, *dtype, *operand, *dispatch, *dual_level, *row_major;
   } names;
@@ -22,7 +23,12 @@ extern rf_pytorch rf_torch;
 /* Fills rf_torch, the first time. The program must have imported PyTorch. */
 bool rf_find_pytorch(void);
 
-/* Reads a Tensor or a Parameter with memory of its own. False, with no exception, for all else. */
+static inline bool rf_is_plain_tensor(PyObject *object) {
+  const PyObject *type = (PyObject *)Py_TYPE(object);
+  return type == rf_torch.tensor || type == rf_torch.parameter;
+}
+
+/* False, with no exception, for all but a plain tensor with memory of its own. */
 bool rf_read_plain_tensor(PyObject *object, rf_strided *array);
 
 PyObject *rf_tuple_of(const int64_t *values, int count);
@@ -30,5 +36,10 @@ PyObject *rf_tuple_of(const int64_t *values, int count);
 /* A new contiguous tensor with the shape and device of `layout`, at half the cost of torch.empty.
  * NULL with no exception means that torch.empty is needed after all. */
 PyObject *rf_new_tensor(const rf_strided *layout, PyObject *dtype);
+
+/* The address, as an int, of GPU memory from PyTorch's allocator, with no tensor around it. NULL,
+ * with no exception, unless `call` is on a plain tensor of the current GPU and there is room. */
+PyObject *rf_take_gpu_memory(const rf_call *call, size_t size);
+void rf_return_gpu_memory(PyObject *address);
 
 #endif

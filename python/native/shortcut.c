@@ -14,9 +14,13 @@ static const struct {
   const char *name;
   rf_shortcut *take;
 } shortcuts[] = {
-    {"linear", rf_linear_shortcut}, {"attention", rf_attention_shortcut},
-    {"route", rf_route_shortcut},   {"experts", rf_experts_shortcut},
-    {"moe", rf_moe_shortcut},       {"quantize", rf_quantize_shortcut},
+    {"linear", rf_linear_shortcut},
+    {"attention", rf_attention_shortcut},
+    {"route", rf_route_shortcut},
+    {"experts", rf_experts_shortcut},
+    {"moe", rf_moe_shortcut},
+    {"quantize", rf_quantize_shortcut},
+    {"dequantize", rf_dequantize_shortcut},
 };
 
 static const struct {

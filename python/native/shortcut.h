@@ -18,7 +18,8 @@
   X(routed_scale) X(expert_scales) X(gate_up) X(down) X(ids) X(weights) X(activation)              \
   X(gate_up_bias) X(down_bias) X(interleaved) X(weight_on_input) X(shared_gate_up) X(shared_down)  \
   X(shared_gate_up_bias) X(shared_down_bias) X(shared_gate) X(router) X(router_bias)               \
-  X(router_input) X(return_routing) X(format) X(global_scale) X(granularity) X(scale_layout)
+  X(router_input) X(return_routing) X(format) X(global_scale) X(granularity) X(scale_layout) \
+  X(self) X(dtype)
 /* clang-format on */
 
 /* Borrowed, with the defaults filled in. Those that the operator does not have are None. */
@@ -38,7 +39,8 @@ typedef struct rf_made {
  */
 typedef PyObject *rf_shortcut(const rf_arguments *given, rf_made *made);
 
-rf_shortcut rf_linear_shortcut, rf_attention_shortcut, rf_quantize_shortcut;
+rf_shortcut rf_linear_shortcut, rf_attention_shortcut;
+rf_shortcut rf_quantize_shortcut, rf_dequantize_shortcut;
 rf_shortcut rf_route_shortcut, rf_experts_shortcut, rf_moe_shortcut;
 
 #endif

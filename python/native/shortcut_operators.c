@@ -45,18 +45,22 @@ static PyObject *enumerator(PyObject *names, PyObject *name) {
 
 /* A tensor as it is, or a QuantizedTensor's parts. */
 static PyObject *operand(PyObject *object, rf_made *made) {
-  const PyObject *type = (PyObject *)Py_TYPE(object);
-  if (type == rf_torch.quantized)
+  if ((PyObject *)Py_TYPE(object) == rf_torch.quantized)
     return keep(made, PyObject_GetAttr(object, rf_torch.names.operand));
-  return type == rf_torch.tensor || type == rf_torch.parameter ? object : NULL;
+  return rf_is_plain_tensor(object) ? object : NULL;
 }
 
 static PyObject *values_of(PyObject *parts) {
   return PyTuple_CheckExact(parts) ? PyTuple_GetItem(parts, 0) : parts;
 }
 
+static bool is_fp8(PyObject *parts) {
+  return PyTuple_CheckExact(parts) && PyLong_AsLong(PyTuple_GetItem(parts, 3)) == RAFTER_FP8;
+}
+
 static PyObject *new_tensor(const rf_strided *layout, PyObject *dtype, rf_made *made) {
-  return dtype ? keep(made, rf_new_tensor(layout, dtype)) : NULL;
+  const bool is_dtype = dtype && Py_TYPE(dtype) == Py_TYPE(rf_torch.float32);
+  return is_dtype ? keep(made, rf_new_tensor(layout, dtype)) : NULL;
 }
 
 /* `out`, or a new tensor. `layout` is that of `like` with the result's shape. */
@@ -66,8 +70,7 @@ static PyObject *result_for(const rf_arguments *given, PyObject *like, const rf_
     PyObject *dtype = given->out_dtype;
     if (dtype == Py_None && rafter_dtype_bits(layout->dtype) == 8) dtype = rf_torch.bfloat16;
     if (dtype == Py_None) dtype = keep(made, PyObject_GetAttr(like, rf_torch.names.dtype));
-    return dtype && Py_TYPE(dtype) == Py_TYPE(rf_torch.float32) ? new_tensor(layout, dtype, made)
-                                                                : NULL;
+    return new_tensor(layout, dtype, made);
   }
   rf_strided out;
   const bool fits = given->out_dtype == Py_None && rf_read_plain_tensor(given->out, &out) &&
@@ -136,6 +139,18 @@ PyObject *rf_quantize_shortcut(const rf_arguments *given, rf_made *made) {
   return fields ? keep(made, PyObject_CallObject(rf_torch.assemble, fields)) : NULL;
 }
 
+PyObject *rf_dequantize_shortcut(const rf_arguments *given, rf_made *made) {
+  PyObject *parts = operand(given->self, made);
+  rf_strided values;
+  if (!parts || parts == given->self || given->out != Py_None ||
+      !rf_read_plain_tensor(values_of(parts), &values))
+    return NULL;
+  if (!is_fp8(parts)) values.shape[values.rank - 1] *= 2;
+  PyObject *out =
+      new_tensor(&values, given->dtype == Py_None ? rf_torch.float32 : given->dtype, made);
+  return run(rf_py_dequantize, PACK(made, parts, out, given->backend), made) ? out : NULL;
+}
+
 PyObject *rf_linear_shortcut(const rf_arguments *given, rf_made *made) {
   PyObject *x = operand(given->x, made);
   PyObject *w = operand(given->w, made);
@@ -152,8 +167,7 @@ PyObject *rf_linear_shortcut(const rf_arguments *given, rf_made *made) {
   rf_strided result = rows;
   result.shape[rows.rank - 1] = weight.shape[weight.rank - 2];
   PyObject *out = result_for(given, values_of(x), &result, made);
-  const bool fp8_weight = w != given->w && PyLong_AsLong(PyTuple_GetItem(w, 3)) == RAFTER_FP8;
-  if (out && fp8_weight && rafter_dtype_bits(rows.dtype) > 8)
+  if (out && is_fp8(w) && rafter_dtype_bits(rows.dtype) > 8)
     x = PyTuple_GetItem(w, 1) == Py_None ? quantized(given, &rows, RAFTER_FP8, made) : NULL;
   PyObject *arguments =
       PACK(made, x, w, out, given->scale, given->bias, given->group_ends, given->backend);

@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from types import ModuleType
 
 from rafter._attention import attention
 from rafter._checkpoint import load_weights
@@ -25,3 +26,10 @@ __version__: str = VERSION
 
 if sys.modules.get("torch"):
     importlib.import_module("rafter.ops")
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These import PyTorch, so they wait for their first use."""
+    if name not in ("compat", "nn"):
+        raise AttributeError(f"module 'rafter' has no attribute {name!r}")
+    return importlib.import_module(f"rafter.{name}")

@@ -54,12 +54,16 @@ def quantize(x, **_):
 def attention(qkv, starts, **_):
     q, k, v = qkv
     packed = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, "max_seqlen_q": q.shape[1]}
-    tokens = q.flatten(0, 1)
+    tokens, whole = q.flatten(0, 1), torch.cat([starts[:2], starts.new_full((1,), 10)])
     return (
         rafter.attention(q, k, v, causal=True, window=(2, 0), scale=0.3, return_lse=True),
         rafter.attention(*qkv.flatten(1, 2), **packed, out=torch.ones_like(tokens)),
         compat.scaled_dot_product_attention(*qkv.transpose(2, 3).contiguous(), is_causal=True),
         compat.flash_attn_func(q, k, v, softcap=2.0),
+        compat.flash_attn_varlen_func(*qkv.flatten(1, 2), whole, whole, 7, 7, causal=True),
+        compat.flash_attn_with_kvcache(
+            q[:, :1], k.clone(), v.clone(), v[:, :1], k[:, :1], cache_seqlens=starts[:2]
+        ),
     )
 
 

@@ -54,6 +54,8 @@ def usual_calls(device):
             | layer
             | {"router_bias": normal(4), "router_input": -x, "return_routing": True},
         ),
+        (rafter.QuantizedTensor.dequantize, (rafter.quantize(x),), {}),
+        (rafter.QuantizedTensor.dequantize, (rafter.quantize(w, "fp8"), torch.float16), {}),
         *(
             (rafter.quantize, (values, *format), {})
             for values in (x, x[0], x[0, 0])
@@ -95,7 +97,7 @@ def outcome(function, args, kwargs):
 def test_an_odd_argument_has_the_same_outcome():
     odd = [None, 0, -2, 2**70, 0.0, True, "row", (1,), [1, 2], torch.ones(()), torch.ones(0, 64)]
     odd += [torch.ones(3, 2, 2), torch.float16]
-    for function, args, kwargs in usual_calls("cpu")[:16]:
+    for function, args, kwargs in usual_calls("cpu"):
         signature = inspect.signature(function)
         named = signature.bind(*args, **kwargs).arguments
         for name in signature.parameters:
