@@ -38,9 +38,8 @@ SETTINGS = {
     "rafter": ("rafter", "rafter"),
     "rafter-nvfp4": ("rafter", "rafter"),
 }
-# The relative distance from the stock model's results that still counts as rounding.
-ERROR_BOUNDS = {"rafter-nvfp4": 0.25}
-BF16_ERROR_BOUND = 0.1
+# Relative errors. Each NVFP4 matrix is about a tenth off, and attention has four.
+BF16_ERROR_BOUND, NVFP4_ERROR_BOUND = 0.03, 0.35
 
 
 @dataclass(frozen=True)
@@ -117,42 +116,67 @@ def step_for(model: Any, case: Case) -> Callable[[], torch.Tensor]:
     return decode
 
 
+class Checker:
+    """Judges a run by its first attention and its last experts, for the batch's last token.
+
+    The logits cannot serve: among random weights, rounding soon sends a token to other experts.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        experts = model.model.layers[-1].mlp.experts
+        self._gate_up, self._down = experts.gate_up_proj.cpu(), experts.down_proj.cpu()
+
+    def watch(self, step: Callable[[], torch.Tensor]) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Runs a step. Gives the two results side by side, and the experts' inputs."""
+        layers, seen = self.model.model.layers, []
+        hooks = [
+            module.register_forward_hook(lambda _, inputs, result: seen.append((inputs, result)))
+            for module in (layers[0].self_attn, layers[-1].mlp.experts)
+        ]
+        step()
+        for hook in hooks:
+            hook.remove()
+        (_, (attention, _)), (inputs, experts) = seen
+        return torch.stack([attention[-1, -1], experts[-1]]), [part[-1].clone() for part in inputs]
+
+    def error(
+        self, results: torch.Tensor, inputs: list[torch.Tensor], attention: torch.Tensor
+    ) -> float:
+        """From the stock model's `attention`, and from the BF16 experts computed in FP32."""
+        x, ids, weights = (part.cpu() for part in inputs)
+        gate, up = (self._gate_up[ids].float() @ x.float()).chunk(2, dim=1)
+        outputs = self._down[ids].float() @ (torch.nn.functional.silu(gate) * up)[..., None]
+        expected = torch.stack([attention.float().cpu(), weights.float() @ outputs[..., 0]])
+        return float(((results.cpu() - expected).norm(dim=1) / expected.norm(dim=1)).max())
+
+
 class Comparison:
     def __init__(self, session: Session, model: Any) -> None:
-        self.session, self.model = session, model
-        self.resident_bytes: dict[
-            tuple[str, str], int
-        ] = {}  # Weights, and a decoding step's cache.
-        self._expected: dict[Case, list[torch.Tensor]] = {}
-        # Attention has too small a share in the logits for them to show that it is right.
-        model.model.layers[0].self_attn.register_forward_hook(self._keep_attention)
-
-    def _keep_attention(self, _module: Any, _inputs: Any, results: Any) -> None:
-        self._attention = results[0][:, -1]
+        self.session, self.model, self._checker = session, model, Checker(model)
+        self._resident_bytes: dict[tuple[str, str], int] = {}  # The weights, and any static cache.
+        self._stock_attention: dict[Case, torch.Tensor] = {}
 
     def _contender(self, kernel: str, case: Case, step: Callable[[], torch.Tensor]) -> Contender:
-        config, sizes = self.model.config, self.model.lm_head.weight.shape
+        config, inputs = self.model.config, []
 
         def run(_copy: int) -> torch.Tensor:
             config._attn_implementation, config._experts_implementation = SETTINGS[kernel]
-            return torch.cat([step()[:, -1], self._attention], dim=1)
+            results, inputs[:] = self._checker.watch(step)
+            return results
 
-        def parts(result: torch.Tensor) -> list[torch.Tensor]:
-            return list(result.float().split(list(sizes), dim=1))  # type: ignore[no-untyped-call]
-
-        def error_share(result: torch.Tensor, _copy: int) -> float:
-            pairs = zip(parts(result), self._expected[case], strict=True)
-            errors = torch.stack([(got - wanted).norm() / wanted.norm() for got, wanted in pairs])
-            return float(errors.max()) / ERROR_BOUNDS.get(kernel, BF16_ERROR_BOUND)
+        def error_share(results: torch.Tensor, _copy: int) -> float:
+            error = self._checker.error(results, inputs, self._stock_attention[case])
+            return error / (NVFP4_ERROR_BOUND if "nvfp4" in kernel else BF16_ERROR_BOUND)
 
         if kernel == "stock":
-            self._expected[case] = parts(run(0))
+            self._stock_attention[case] = run(0)[0]
         return Contender(kernel, run, 1, error_share, eager=case.phase == "prefill")
 
     def measure(self, case: Case, kernels: Sequence[str]) -> None:
         step = step_for(self.model, case)
         resident = torch.cuda.memory_allocated() if device() == "cuda" else weight_bytes(self.model)
-        self.resident_bytes |= {(str(case), kernel): resident for kernel in kernels}
+        self._resident_bytes |= {(str(case), kernel): resident for kernel in kernels}
         contenders = [self._contender(kernel, case, step) for kernel in kernels]
         self.session.measure(str(case), case.tokens, contenders)
         torch.cuda.empty_cache()
@@ -161,7 +185,9 @@ class Comparison:
         session, rows = self.session, []
         for case in cases:
             for result in (result for result in session.results if result.case == str(case)):
-                peak = self.resident_bytes[result.case, result.kernel] + 1e6 * result.peak_memory_mb
+                peak = (
+                    self._resident_bytes[result.case, result.kernel] + 1e6 * result.peak_memory_mb
+                )
                 rate = 1e6 * case.tokens / result.microseconds
                 ratio = session.speedups([case], result.kernel, "stock")[0]
                 figures = [figure(result.microseconds / 1e3), figure(rate, 0), figure(ratio)]
