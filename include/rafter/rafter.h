@@ -7,7 +7,9 @@
 #include "rafter/checkpoint.h"
 #include "rafter/core.h"
 #include "rafter/gemm.h"
+#include "rafter/gemm_backward.h"
 #include "rafter/moe.h"
+#include "rafter/moe_backward.h"
 #include "rafter/parallel.h"
 #include "rafter/quantize.h"
 

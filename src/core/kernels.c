@@ -35,6 +35,9 @@ const rf_kernel rf_kernels[] = {
     {RF_OP_ATTENTION_BACKWARD, RAFTER_BACKEND_SM90, 90, 90},
     {RF_OP_ATTENTION_BACKWARD, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_ATTENTION_BACKWARD, RAFTER_BACKEND_CPU, 0, 0},
+    {RF_OP_MOE_BACKWARD, RAFTER_BACKEND_SM90, 90, 90},
+    {RF_OP_MOE_BACKWARD, RAFTER_BACKEND_SM80, 80, INT_MAX},
+    {RF_OP_MOE_BACKWARD, RAFTER_BACKEND_CPU, 0, 0},
 };
 const int rf_kernel_count = RF_COUNT(rf_kernels);
 
@@ -44,6 +47,7 @@ static const char *const operator_names[] = {
     [RF_OP_ATTENTION] = "attention",
     [RF_OP_MOE] = "moe",
     [RF_OP_ATTENTION_BACKWARD] = "attention-backward",
+    [RF_OP_MOE_BACKWARD] = "moe-backward",
 };
 
 static const char *const backend_names[] = {

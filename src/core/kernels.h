@@ -12,6 +12,7 @@ typedef enum rf_operator {
   RF_OP_ATTENTION,
   RF_OP_MOE,
   RF_OP_ATTENTION_BACKWARD,
+  RF_OP_MOE_BACKWARD, /* Also the GEMM's, which has the same kernels. */
 } rf_operator;
 
 typedef struct rf_kernel {

@@ -11,6 +11,12 @@ typedef float rf_real;
 typedef double rf_real;
 #endif
 
+/* (1 + tanh(y)) / 2 is sigmoid(2 y), and GELU's y is sqrt(2 / pi) * (g + 0.044715 g^3). */
+#define RF_GELU_SLOPE 1.5957691216057308
+#define RF_GELU_CUBIC 0.044715
+#define RF_CLAMPED_SLOPE 1.702
+#define RF_CLAMP 7
+
 /* value * sigmoid(x) */
 RF_INLINE rf_real rf_times_sigmoid(rf_real value, rf_real x) {
 #ifdef __CUDA_ARCH__
@@ -30,12 +36,11 @@ RF_INLINE rf_real rf_activate(rf_activation activation, rf_real gate, rf_real up
   if (activation == RF_ACTIVATION_RELU2) return rf_at_least(up, 0) * rf_at_least(up, 0);
   rf_real slope = 1;
   if (activation == RF_ACTIVATION_GEGLU) {
-    /* (1 + tanh(y)) / 2 is sigmoid(2 y), and y is sqrt(2 / pi) * (g + 0.044715 g^3). */
-    slope = (rf_real)1.5957691216057308 * (1 + (rf_real)0.044715 * gate * gate);
+    slope = (rf_real)RF_GELU_SLOPE * (1 + (rf_real)RF_GELU_CUBIC * gate * gate);
   } else if (activation == RF_ACTIVATION_CLAMPED_SWIGLU) {
-    slope = (rf_real)1.702;
-    gate = rf_at_most(gate, 7);
-    up = rf_at_least(rf_at_most(up, 7), -7) + 1;
+    slope = (rf_real)RF_CLAMPED_SLOPE;
+    gate = rf_at_most(gate, RF_CLAMP);
+    up = rf_at_least(rf_at_most(up, RF_CLAMP), -RF_CLAMP) + 1;
   }
   return rf_times_sigmoid(gate, slope * gate) * up;
 }

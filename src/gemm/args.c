@@ -4,7 +4,7 @@
 #include "core/kernels.h"
 #include "core/tensor.h"
 #include "gemm/groups.h"
-#include "gemm/problem.h"
+#include "gemm/inputs.h"
 
 #define OLDEST_ARGS_SIZE (offsetof(rafter_gemm_args, reserved) + sizeof(int32_t))
 
@@ -190,8 +190,8 @@ static rafter_status read_bias(const rafter_gemm_args *args, bool need_data,
   return check_dense_memory("bias", bias, 1, need_data);
 }
 
-static rafter_status check_inputs_disjoint(const char *name, const rafter_tensor *written,
-                                           const rafter_gemm_args *args) {
+rafter_status rf_gemm_check_inputs_disjoint(const char *name, const rafter_tensor *written,
+                                            const rafter_gemm_args *args) {
   const rafter_quantization *a = args->a.quantization, *b = args->b.quantization;
   const struct {
     const char *name;
@@ -269,28 +269,34 @@ static void fold_batch_into_tokens(rf_gemm_problem *problem) {
     *problem = folded;
 }
 
+rafter_status rf_gemm_read_inputs(const char *name, const rafter_gemm_args *args, bool need_data,
+                                  bool need_a, rafter_gemm_args *call, rf_gemm_problem *problem) {
+  RF_TRY(rf_read_struct(name, args, OLDEST_ARGS_SIZE, call, sizeof *call));
+  if (call->reserved) return RF_INVALID("reserved is %d; it must be 0", call->reserved);
+  *problem =
+      (rf_gemm_problem){.workspace = call->workspace, .workspace_size = call->workspace_size};
+
+  RF_TRY(check_operand("a", &call->a));
+  RF_TRY(check_operand("b", &call->b));
+  if (need_a) RF_TRY(check_dtypes_agree(&call->a, &call->b));
+  const rafter_device device = call->a.device;
+  RF_TRY(rf_check_device("b", &call->b, device));
+  RF_TRY(read_sizes(&call->a, &call->b, problem));
+  RF_TRY(rf_gemm_read_weights("b", &call->b, need_data, problem));
+  if (need_a) RF_TRY(read_activations(&call->a, need_data, problem));
+  RF_TRY(read_groups(call, need_data, problem));
+  return rf_read_row_scale("scale", &call->scale, device, problem->batch, problem->n, need_data,
+                           &problem->scale);
+}
+
 rafter_status rf_gemm_read_args(const rafter_context *context, const rafter_gemm_args *args,
                                 bool need_data, rf_gemm_problem *problem) {
   rafter_gemm_args call;
-  RF_TRY(rf_read_struct("args", args, OLDEST_ARGS_SIZE, &call, sizeof call));
-  if (call.reserved) return RF_INVALID("reserved is %d; it must be 0", call.reserved);
-  *problem = (rf_gemm_problem){.workspace = call.workspace, .workspace_size = call.workspace_size};
-
-  RF_TRY(check_operand("a", &call.a));
-  RF_TRY(check_operand("b", &call.b));
-  RF_TRY(check_dtypes_agree(&call.a, &call.b));
-  const rafter_device device = call.a.device;
-  RF_TRY(rf_check_device("b", &call.b, device));
-  RF_TRY(read_sizes(&call.a, &call.b, problem));
-  RF_TRY(rf_gemm_read_weights("b", &call.b, need_data, problem));
-  RF_TRY(read_activations(&call.a, need_data, problem));
-  RF_TRY(read_groups(&call, need_data, problem));
+  RF_TRY(rf_gemm_read_inputs("args", args, need_data, true, &call, problem));
   RF_TRY(read_output(&call, need_data, problem));
   RF_TRY(read_bias(&call, need_data, problem));
-  RF_TRY(rf_read_row_scale("scale", &call.scale, device, problem->batch, problem->n, need_data,
-                           &problem->scale));
-  if (need_data) RF_TRY(check_inputs_disjoint("out", &call.out, &call));
-  RF_TRY(rf_select_backend(context, RF_OP_GEMM, call.backend, device, &problem->backend));
+  if (need_data) RF_TRY(rf_gemm_check_inputs_disjoint("out", &call.out, &call));
+  RF_TRY(rf_select_backend(context, RF_OP_GEMM, call.backend, call.a.device, &problem->backend));
   fold_batch_into_tokens(problem);
   return RAFTER_OK;
 }
@@ -304,5 +310,5 @@ rafter_status rf_gemm_check_workspace(const rafter_gemm_args *args, size_t neede
   const rafter_tensor workspace =
       rafter_tensor_contiguous(call.workspace, RAFTER_U8, call.a.device, 1, &size);
   RF_TRY(rf_check_disjoint("out", &call.out, "workspace", &workspace));
-  return check_inputs_disjoint("workspace", &workspace, &call);
+  return rf_gemm_check_inputs_disjoint("workspace", &workspace, &call);
 }

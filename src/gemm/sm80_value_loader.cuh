@@ -29,6 +29,15 @@ struct Share {
 
 __device__ inline int clamp_count(int count, int most) { return min(max(count, 0), most); }
 
+// A piece of `count` values and then zeros, at any alignment.
+__device__ inline void gather_piece(uint32_t to, const uint16_t *from, int count) {
+  uint32_t pairs[4] = {};
+#pragma unroll
+  for (int i = 0; i < 8; i++)
+    if (i < count) pairs[i / 2] |= (uint32_t)__ldg(from + i) << (i % 2 * 16);
+  store_shared_16(to, {pairs[0], pairs[1], pairs[2], pairs[3]});
+}
+
 // Where each row of a tile starts, or NULL if there is no such row. Gathered tokens and paired
 // weights are just other tables, and a table in shared memory costs the main loop no registers.
 using RowTable = const uint16_t **;
@@ -107,7 +116,7 @@ private:
 #pragma unroll 1
     for (int pass = 0; pass < Rows::kPasses; pass++)
       if (const uint16_t *row = rows[Rows::row(pass)])
-        gather(row_target(to, pass), row + piece_start(step), count);
+        gather_piece(row_target(to, pass), row + piece_start(step), count);
   }
 
   // Where K is strided, a piece is one k of 8 rows.
@@ -148,17 +157,8 @@ private:
     if (count == 0 || (aligned && count == 8)) return copy_lines(true, step, k_left, to);
 #pragma unroll 1
     for (int pass = 0; pass < Lines::kPasses; pass++)
-      gather(line_target(to, pass), rows[Lines::piece() * 8] + line_offset(step, pass),
-             Lines::has_row(pass, k_left) ? count : 0);
-  }
-
-  // A piece of `count` values and then zeros, at any alignment.
-  static __device__ void gather(uint32_t to, const uint16_t *from, int count) {
-    uint32_t pairs[4] = {};
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-      if (i < count) pairs[i / 2] |= (uint32_t)__ldg(from + i) << (i % 2 * 16);
-    store_shared_16(to, {pairs[0], pairs[1], pairs[2], pairs[3]});
+      gather_piece(line_target(to, pass), rows[Lines::piece() * 8] + line_offset(step, pass),
+                   Lines::has_row(pass, k_left) ? count : 0);
   }
 
   const rf_dense_matrix &matrix;

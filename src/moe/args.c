@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "core/kernels.h"
+#include "moe/layer_call.h"
 #include "moe/plan.h"
-#include "moe/reader.h"
 
 /* What the routed and the shared experts' tensors are called in messages. */
 typedef struct mlp_names {
@@ -28,16 +28,6 @@ static const rf_activation activations[] = {
     [RAFTER_CLAMPED_SWIGLU] = RF_ACTIVATION_CLAMPED_SWIGLU,
     [RAFTER_RELU2] = RF_ACTIVATION_RELU2,
 };
-
-/* A layer's call, with today's versions of the structs that it points to. */
-typedef struct layer_call {
-  rafter_moe_args args;
-  rafter_routing routing;
-  rafter_expert_weights experts, shared;
-  rafter_tensor workspace;
-  rf_reader reader;
-  int total_experts; /* Zero unless other ranks hold some. */
-} layer_call;
 
 static rafter_status check_expert_count(const char *name, const rafter_tensor *tensor,
                                         int64_t experts) {
@@ -111,27 +101,36 @@ static rafter_status read_choices(rf_reader *reader, const rafter_tensor *ids,
   return rf_read_matrix(reader, "ids", ids, expected, &route->ids);
 }
 
-rafter_status rf_route_read_args(const rafter_context *context, const rafter_route_args *args,
-                                 rf_route_problem *problem, rafter_backend *backend) {
-  rafter_route_args call;
-  RF_TRY(rf_read_struct("args", args, RF_SIZE_THROUGH(rafter_route_args, reserved), &call,
-                        sizeof call));
-  if (call.reserved) return RF_INVALID("reserved is %d; it must be 0", call.reserved);
-  const rafter_tensor *logits = &call.logits;
+rafter_status rf_read_route_call(const char *name, const rafter_route_args *given, bool need_data,
+                                 rf_route_call *call, rf_route_problem *problem) {
+  rafter_route_args *args = &call->args;
+  RF_TRY(rf_read_struct(name, given, RF_SIZE_THROUGH(rafter_route_args, reserved), args,
+                        sizeof *args));
+  if (args->reserved) return RF_INVALID("reserved is %d; it must be 0", args->reserved);
+  const rafter_tensor *logits = &args->logits;
   RF_TRY(rf_check_tensor("logits", logits, RF_FLOAT_DTYPES, 2, 2));
   RF_TRY(check_expert_count("logits", logits, logits->shape[1]));
   *problem = (rf_route_problem){.tokens = logits->shape[0], .experts = (int)logits->shape[1]};
 
-  rf_reader reader = {.device = logits->device, .need_data = true};
-  rafter_routing routing;
-  rf_expected_matrix expected = {RF_FLOAT_DTYPES, problem->tokens, problem->experts,
-                                 .access = RF_READ};
-  RF_TRY(rf_read_matrix(&reader, "logits", logits, expected, &problem->logits));
-  RF_TRY(read_routing(&reader, call.routing, &routing, problem));
-  expected.access = RF_WRITE;
-  RF_TRY(read_choices(&reader, &call.ids, &call.weights, expected, problem));
-  RF_TRY(rf_check_overlaps(&reader));
-  return rf_select_backend(context, RF_OP_MOE, call.backend, reader.device, backend);
+  call->reader = (rf_reader){.device = logits->device, .need_data = need_data};
+  const rf_expected_matrix input = {RF_FLOAT_DTYPES, problem->tokens, problem->experts,
+                                    .access = RF_READ};
+  RF_TRY(rf_read_matrix(&call->reader, "logits", logits, input, &problem->logits));
+  RF_TRY(read_routing(&call->reader, args->routing, &call->routing, problem));
+  const rf_expected_matrix ids = {RF_ID_DTYPES, problem->tokens, problem->top_k,
+                                  .access = RF_WRITE};
+  return rf_read_matrix(&call->reader, "ids", &args->ids, ids, &problem->ids);
+}
+
+rafter_status rf_route_read_args(const rafter_context *context, const rafter_route_args *args,
+                                 rf_route_problem *problem, rafter_backend *backend) {
+  rf_route_call call;
+  RF_TRY(rf_read_route_call("args", args, true, &call, problem));
+  const rf_expected_matrix weights = {RF_FLOAT_DTYPES, problem->tokens, problem->top_k,
+                                      .access = RF_WRITE};
+  RF_TRY(rf_read_matrix(&call.reader, "weights", &call.args.weights, weights, &problem->weights));
+  RF_TRY(rf_check_overlaps(&call.reader));
+  return rf_select_backend(context, RF_OP_MOE, call.args.backend, call.reader.device, backend);
 }
 
 /* Kernels move rows of activations 16 bytes at a time, also once they are in FP8. */
@@ -149,8 +148,8 @@ static rafter_status check_width(const rf_reader *reader, const char *name,
                         rf_shape_text(weights).text, multiple);
 }
 
-static rafter_status read_weights(layer_call *call, const char *name, const rafter_tensor *weights,
-                                  int rank, rf_gemm_problem *gemm) {
+static rafter_status read_weights(rf_layer_call *call, const char *name,
+                                  const rafter_tensor *weights, int rank, rf_gemm_problem *gemm) {
   const uint32_t dtypes =
       RF_DTYPE(call->args.x.dtype) | RF_DTYPE(RAFTER_F8_E4M3) | RF_DTYPE(RAFTER_F4_E2M1);
   RF_TRY(rf_check_tensor(name, weights, dtypes, rank, rank));
@@ -193,7 +192,7 @@ static rafter_status check_mlp_shapes(const mlp_names *names, const rafter_exper
   return RF_INVALID("%s is 1, but the activation has no gate; it must be 0", names->interleaved);
 }
 
-static rafter_status read_mlp(layer_call *call, bool shared, rf_mlp *mlp) {
+static rafter_status read_mlp(rf_layer_call *call, bool shared, rf_mlp *mlp) {
   const mlp_names *names = shared ? &shared_names : &routed_names;
   rafter_expert_weights *weights = shared ? &call->shared : &call->experts;
   const int rank = shared ? 2 : 3;
@@ -223,7 +222,7 @@ static rafter_status read_logit_weights(rf_reader *reader, const char *name,
   return check_width(reader, name, weights);
 }
 
-static rafter_status read_shared(layer_call *call, rf_moe_problem *problem) {
+static rafter_status read_shared(rf_layer_call *call, rf_moe_problem *problem) {
   const rafter_tensor *gate = &call->args.shared_gate;
   problem->has_shared = call->args.shared != NULL;
   if (problem->has_shared) RF_TRY(read_mlp(call, true, &problem->shared));
@@ -237,7 +236,7 @@ static rafter_status read_shared(layer_call *call, rf_moe_problem *problem) {
 }
 
 /* What both calls have: the tokens, the experts and the output. */
-static rafter_status read_experts(layer_call *call, bool need_data, rf_moe_problem *problem) {
+static rafter_status read_experts(rf_layer_call *call, bool need_data, rf_moe_problem *problem) {
   const rafter_moe_args *args = &call->args;
   if (args->flags & ~(uint32_t)RAFTER_MOE_WEIGHT_ON_INPUT)
     return RF_INVALID("flags is 0x%x; its only bit is RAFTER_MOE_WEIGHT_ON_INPUT", args->flags);
@@ -254,11 +253,12 @@ static rafter_status read_experts(layer_call *call, bool need_data, rf_moe_probl
                                .in_vectors = true};
   RF_TRY(rf_read_matrix(&call->reader, "x", &args->x, like_x, &problem->x));
   like_x.access = RF_WRITE;
-  RF_TRY(rf_read_matrix(&call->reader, "out", &args->out, like_x, &problem->out));
+  if (!call->is_past)
+    RF_TRY(rf_read_matrix(&call->reader, "out", &args->out, like_x, &problem->out));
   return read_shared(call, problem);
 }
 
-static rafter_status read_router(layer_call *call, rf_moe_problem *problem) {
+static rafter_status read_router(rf_layer_call *call, rf_moe_problem *problem) {
   const rafter_moe_args *args = &call->args;
   rf_logits_problem *router = &problem->router;
   *router = (rf_logits_problem){.tokens = problem->route.tokens,
@@ -279,7 +279,7 @@ static rafter_status read_router(layer_call *call, rf_moe_problem *problem) {
   return rf_read_matrix(&call->reader, "router_bias", &args->router_bias, bias, &router->bias);
 }
 
-static rafter_status read_preactivations(layer_call *call, const char *name,
+static rafter_status read_preactivations(rf_layer_call *call, const char *name,
                                          const rafter_tensor *kept, int64_t rows, rf_mlp *mlp) {
   if (!rf_present(kept)) return RAFTER_OK;
   if (call->total_experts)
@@ -292,7 +292,7 @@ static rafter_status read_preactivations(layer_call *call, const char *name,
   return rf_read_matrix(&call->reader, name, kept, expected, &mlp->gate_up.preactivations);
 }
 
-static rafter_status finish_reading(const rafter_context *context, layer_call *call,
+static rafter_status finish_reading(const rafter_context *context, rf_layer_call *call,
                                     rf_moe_problem *problem) {
   const rafter_moe_args *args = &call->args;
   rf_reader *reader = &call->reader;
@@ -301,6 +301,7 @@ static rafter_status finish_reading(const rafter_context *context, layer_call *c
                              tokens * problem->route.top_k, &problem->experts));
   RF_TRY(read_preactivations(call, "shared_preactivations", &args->shared_preactivations, tokens,
                              &problem->shared));
+  if (call->is_past) return RAFTER_OK;
   RF_TRY(rf_select_backend(context, RF_OP_MOE, args->backend, reader->device, &problem->backend));
   for (int i = 0; i < reader->count && problem->backend == RAFTER_BACKEND_SM80; i++)
     if (reader->tensors[i].tensor->dtype == RAFTER_F8_E4M3)
@@ -308,71 +309,83 @@ static rafter_status finish_reading(const rafter_context *context, layer_call *c
                             "takes fp16, bf16, nvfp4 and mxfp4",
                             reader->tensors[i].name);
   if (!reader->need_data) return RAFTER_OK;
-  const int64_t needed =
-      (int64_t)(call->total_experts ? args->workspace_size
-                                    : rf_moe_workspace_bytes(&context->gpu, problem));
-  RF_TRY(rf_check_workspace(args->workspace, args->workspace_size, (size_t)needed));
-  call->workspace =
-      rafter_tensor_contiguous(args->workspace, RAFTER_U8, reader->device, 1, &needed);
-  rf_note_tensor(reader, "workspace", &call->workspace, RF_WRITE);
-  return rf_check_overlaps(reader);
+  const size_t needed =
+      call->total_experts ? args->workspace_size : rf_moe_workspace_bytes(&context->gpu, problem);
+  return rf_check_memory(reader, args->workspace, args->workspace_size, needed);
 }
 
 static rafter_status read_experts_call(const rafter_context *context,
-                                       const rafter_experts_args *args, int total_experts,
+                                       const rafter_experts_args *args, rf_layer_call *call,
                                        bool need_data, rf_moe_problem *problem) {
   rafter_experts_args given;
-  RF_TRY(rf_read_struct("args", args, RF_SIZE_THROUGH(rafter_experts_args, backend), &given,
-                        sizeof given));
-  layer_call call = {.args = {.x = given.x,
-                              .experts = given.experts,
-                              .shared = given.shared,
-                              .shared_gate = given.shared_gate,
-                              .out = given.out,
-                              .workspace = given.workspace,
-                              .workspace_size = given.workspace_size,
-                              .flags = given.flags,
-                              .backend = given.backend,
-                              .preactivations = given.preactivations,
-                              .shared_preactivations = given.shared_preactivations},
-                     .total_experts = total_experts};
-  RF_TRY(read_experts(&call, need_data, problem));
+  RF_TRY(rf_read_struct(call->is_past ? "forward" : "args", args,
+                        RF_SIZE_THROUGH(rafter_experts_args, backend), &given, sizeof given));
+  call->args = (rafter_moe_args){.x = given.x,
+                                 .experts = given.experts,
+                                 .shared = given.shared,
+                                 .shared_gate = given.shared_gate,
+                                 .out = given.out,
+                                 .ids = given.ids,
+                                 .weights = given.weights,
+                                 .workspace = given.workspace,
+                                 .workspace_size = given.workspace_size,
+                                 .flags = given.flags,
+                                 .backend = given.backend,
+                                 .preactivations = given.preactivations,
+                                 .shared_preactivations = given.shared_preactivations};
+  RF_TRY(read_experts(call, need_data, problem));
   RF_TRY(rf_check_tensor("ids", &given.ids, RF_ID_DTYPES, 2, 2));
   RF_TRY(check_top_k("the last size of ids", given.ids.shape[1], problem->route.tokens));
   problem->route.top_k = (int)given.ids.shape[1];
   const rf_expected_matrix inputs = {.dtypes = RF_FLOAT_DTYPES, .access = RF_READ};
-  RF_TRY(read_choices(&call.reader, &given.ids, &given.weights, inputs, &problem->route));
-  return finish_reading(context, &call, problem);
+  RF_TRY(
+      read_choices(&call->reader, &call->args.ids, &call->args.weights, inputs, &problem->route));
+  return finish_reading(context, call, problem);
 }
 
 static rafter_status read_moe_call(const rafter_context *context, const rafter_moe_args *args,
-                                   int total_experts, bool need_data, rf_moe_problem *problem) {
-  layer_call call;
-  call.total_experts = total_experts;
-  RF_TRY(rf_read_struct("args", args, RF_SIZE_THROUGH(rafter_moe_args, backend), &call.args,
-                        sizeof call.args));
-  RF_TRY(read_experts(&call, need_data, problem));
-  RF_TRY(read_router(&call, problem));
-  RF_TRY(read_routing(&call.reader, call.args.routing, &call.routing, &problem->route));
+                                   rf_layer_call *call, bool need_data, rf_moe_problem *problem) {
+  RF_TRY(rf_read_struct(call->is_past ? "forward" : "args", args,
+                        RF_SIZE_THROUGH(rafter_moe_args, backend), &call->args, sizeof call->args));
+  RF_TRY(read_experts(call, need_data, problem));
+  RF_TRY(read_router(call, problem));
+  RF_TRY(read_routing(&call->reader, call->args.routing, &call->routing, &problem->route));
   const rf_expected_matrix outputs = {
       .dtypes = RF_DTYPE(RAFTER_F32), .access = RF_WRITE, .optional = true};
-  RF_TRY(read_choices(&call.reader, &call.args.ids, &call.args.weights, outputs, &problem->route));
-  return finish_reading(context, &call, problem);
+  RF_TRY(
+      read_choices(&call->reader, &call->args.ids, &call->args.weights, outputs, &problem->route));
+  return finish_reading(context, call, problem);
 }
 
-rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
-                                   bool need_data, rf_moe_problem *problem) {
-  return read_experts_call(context, args, 0, need_data, problem);
-}
-
-rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_args *args,
-                               bool need_data, rf_moe_problem *problem) {
-  return read_moe_call(context, args, 0, need_data, problem);
+static rafter_status read_either_call(const rafter_context *context, const rafter_moe_args *moe,
+                                      const rafter_experts_args *experts, rf_layer_call *call,
+                                      bool need_data, rf_moe_problem *problem) {
+  return moe ? read_moe_call(context, moe, call, need_data, problem)
+             : read_experts_call(context, experts, call, need_data, problem);
 }
 
 rafter_status rf_moe_read_rank(const rafter_context *context, const rafter_moe_args *moe,
                                const rafter_experts_args *experts, int total_experts,
                                bool need_data, rf_moe_problem *problem) {
-  return moe ? read_moe_call(context, moe, total_experts, need_data, problem)
-             : read_experts_call(context, experts, total_experts, need_data, problem);
+  rf_layer_call call;
+  call.total_experts = total_experts;
+  call.is_past = false;
+  return read_either_call(context, moe, experts, &call, need_data, problem);
+}
+
+rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
+                                   bool need_data, rf_moe_problem *problem) {
+  return rf_moe_read_rank(context, NULL, args, 0, need_data, problem);
+}
+
+rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_args *args,
+                               bool need_data, rf_moe_problem *problem) {
+  return rf_moe_read_rank(context, args, NULL, 0, need_data, problem);
+}
+
+rafter_status rf_read_past_layer(const rafter_moe_args *moe, const rafter_experts_args *experts,
+                                 bool need_data, rf_layer_call *call, rf_moe_problem *problem) {
+  call->total_experts = 0;
+  call->is_past = true;
+  return read_either_call(NULL, moe, experts, call, need_data, problem);
 }

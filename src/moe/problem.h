@@ -89,6 +89,9 @@ void rf_route_reference(const rf_route_problem *problem);
 void rf_moe_reference(const rf_moe_problem *problem);
 size_t rf_moe_reference_workspace_bytes(const rf_moe_problem *problem);
 
+/* One token's problem->experts scores, from as many logits. */
+void rf_compute_scores(const rf_route_problem *problem, const double *logits, double *scores);
+
 /* Its routing of one token: problem->top_k ids and weights from problem->experts logits. */
 void rf_route_token(const rf_route_problem *problem, const double *logits, int *ids,
                     double *weights);

@@ -37,6 +37,14 @@ rafter_status rf_check_overlaps(const rf_reader *reader) {
   return RAFTER_OK;
 }
 
+rafter_status rf_check_memory(rf_reader *reader, void *workspace, size_t size, size_t needed) {
+  RF_TRY(rf_check_workspace(workspace, size, needed));
+  const int64_t bytes = (int64_t)needed;
+  reader->workspace = rafter_tensor_contiguous(workspace, RAFTER_U8, reader->device, 1, &bytes);
+  rf_note_tensor(reader, "workspace", &reader->workspace, RF_WRITE);
+  return rf_check_overlaps(reader);
+}
+
 rafter_status rf_check_range(const char *name, int64_t value, int64_t low, int64_t high) {
   if (value >= low && value <= high) return RAFTER_OK;
   return RF_INVALID("%s is %" PRId64 "; it must be from %" PRId64 " to %" PRId64, name, value, low,

@@ -23,6 +23,7 @@ typedef struct rf_reader {
     const rafter_tensor *tensor;
     rf_access access;
   } tensors[RF_MOST_TENSORS];
+  rafter_tensor workspace;
 } rf_reader;
 
 /* What a matrix must be. With `rows` of RF_VECTOR, it has one dimension. */
@@ -44,6 +45,9 @@ void rf_note_tensor(rf_reader *reader, const char *name, const rafter_tensor *te
 
 /* What is written shares no byte with any other tensor, or with its scales. */
 rafter_status rf_check_overlaps(const rf_reader *reader);
+
+/* Checks that the workspace has `needed` bytes, and then the overlaps of all that was read. */
+rafter_status rf_check_memory(rf_reader *reader, void *workspace, size_t size, size_t needed);
 
 /* `value` is within `low` and `high`, both included. */
 rafter_status rf_check_range(const char *name, int64_t value, int64_t low, int64_t high);

@@ -2,6 +2,7 @@
  * before the output, so the input of an FP8 weight is not quantised. */
 #include "formats/codec.h"
 #include "gemm/activation.h"
+#include "gemm/rows.h"
 #include "moe/problem.h"
 
 static double element(const rf_dense_matrix *matrix, int64_t row, int64_t column) {
@@ -19,7 +20,7 @@ static int take_best(const double *values, bool *open, int count) {
   return best;
 }
 
-static void compute_scores(const rf_route_problem *p, const double *logits, double *scores) {
+void rf_compute_scores(const rf_route_problem *p, const double *logits, double *scores) {
   double largest = -INFINITY;
   double sum = 0;
   for (int e = 0; e < p->experts; e++) largest = fmax(largest, logits[e]);
@@ -46,7 +47,7 @@ void rf_route_token(const rf_route_problem *p, const double *logits, int *ids, d
   double scores[RAFTER_MAX_EXPERTS] = {0};
   double ranks[RAFTER_MAX_EXPERTS] = {0};
   bool open[RAFTER_MAX_EXPERTS] = {0};
-  compute_scores(p, logits, scores);
+  rf_compute_scores(p, logits, scores);
   for (int e = 0; e < p->experts; e++) {
     const double bias = p->selection_bias.dtype ? element(&p->selection_bias, 0, e) : 0;
     ranks[e] = rf_ranks_by_logit(p) ? logits[e] : scores[e] + bias;
@@ -125,24 +126,10 @@ size_t rf_moe_reference_workspace_bytes(const rf_moe_problem *problem) {
   return sizeof(vectors) / sizeof(double *) * (size_t)longest_vector(problem) * sizeof(double);
 }
 
-static void decode_row(const rf_gemm_problem *w, int expert, int64_t row, double *values) {
-  if (rf_gemm_has_fp4_weights(w)) {
-    rf_decode_fp4_row(&w->b, expert, row, values);
-    return;
-  }
-  const rf_dense_matrix *b = &w->b_dense;
-  const int64_t first = expert * b->batch_stride + row * (b->k_strided ? 1 : b->row_stride);
-  const int64_t step = b->k_strided ? b->row_stride : 1;
-  const double scale = rf_row_scale_at(&w->b_scale, expert, row);
-  for (int64_t i = 0; i < w->k; i++)
-    values[i] = rf_load_double(b->data, first + i * step, b->dtype) * scale *
-                rf_fp8_block_at(&w->b_blocks, expert, row, i);
-}
-
 /* One row of an expert's weights times `input`, plus its bias. */
 static double project(const rf_gemm_problem *w, int expert, int64_t row, const double *input,
                       const vectors *v) {
-  decode_row(w, expert, row, v->weight_row);
+  rf_decode_weight_row(w, expert, row, v->weight_row);
   double sum = 0;
   for (int64_t i = 0; i < w->k; i++) sum += v->weight_row[i] * input[i];
   if (!w->bias.dtype) return sum;

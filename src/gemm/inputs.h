@@ -1,0 +1,13 @@
+/* The part of checking a GEMM's arguments that its backward pass shares. */
+#pragma once
+
+#include "gemm/problem.h"
+
+/* Copies the struct called `name` to `call`, and reads its operands, groups and scale. Without
+ * `need_a`, it takes only the sizes of `a`. */
+rafter_status rf_gemm_read_inputs(const char *name, const rafter_gemm_args *args, bool need_data,
+                                  bool need_a, rafter_gemm_args *call, rf_gemm_problem *problem);
+
+/* `written` shares no byte with an input of the checked call. */
+rafter_status rf_gemm_check_inputs_disjoint(const char *name, const rafter_tensor *written,
+                                            const rafter_gemm_args *args);
