@@ -55,6 +55,12 @@ static const cli_command commands[] = {
          .about = "Times attention's backward pass, and checks its gradients.",
          .examples = "  rafter bench attention-backward --deterministic 0,1\n"
                      "  rafter bench attention-backward --heads 32 --head-dim 128 --q-len 4096\n"},
+    [RF_OP_MOE_BACKWARD] =
+        {.name = "bench moe-backward",
+         .about = "Times the mixture-of-experts layer's backward pass, and checks its gradients.",
+         .examples = "  rafter bench moe-backward --routing uniform,skewed\n"
+                     "  rafter bench moe-backward --tokens 9 --experts 8 --top-k 2 --hidden 512 "
+                     "--intermediate 256\n"},
 };
 
 static cli_command describe_command(const rf_benchmark *benchmark) {
@@ -248,9 +254,9 @@ static bool names_published_preset(const rf_benchmark *benchmark, int count, cha
 }
 
 cli_exit cli_bench(int count, char **arguments) {
-  static const rf_benchmark *const benchmarks[] = {&rf_gemm_benchmark, &rf_attention_benchmark,
-                                                   &rf_moe_benchmark,
-                                                   &rf_attention_backward_benchmark};
+  static const rf_benchmark *const benchmarks[] = {
+      &rf_gemm_benchmark, &rf_attention_benchmark, &rf_moe_benchmark,
+      &rf_attention_backward_benchmark, &rf_moe_backward_benchmark};
   if (count == 0) {
     cli_exit worst = CLI_SUCCESS;
     for (int i = 0; i < RF_COUNT(benchmarks); i++) {

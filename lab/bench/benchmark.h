@@ -29,7 +29,7 @@ typedef struct rf_benchmark {
 } rf_benchmark;
 
 extern const rf_benchmark rf_gemm_benchmark, rf_attention_benchmark, rf_moe_benchmark;
-extern const rf_benchmark rf_attention_backward_benchmark;
+extern const rf_benchmark rf_attention_backward_benchmark, rf_moe_backward_benchmark;
 
 /* Adds a formatted word to the row's "options", which lists the settings that are not defaults. */
 void rf_add_option(json_t *row, bool applies, const char *format, ...)

@@ -71,22 +71,11 @@ static rafter_status compare(const rf_rig *rig, const void *state, rf_comparison
   return rf_moe_compare(rig, c->expected, &args.out, comparison);
 }
 
-static double tensor_bytes(const rafter_tensor *tensor) {
-  const rafter_quantization *q = tensor->quantization;
-  return (double)(rf_span_bytes(tensor) +
-                  (q ? rf_span_bytes(&q->block_scales) + rf_span_bytes(&q->global_scale) : 0));
-}
-
-static double mlp_bytes(const rafter_expert_weights *mlp) {
-  return tensor_bytes(&mlp->gate_up) + tensor_bytes(&mlp->down) + tensor_bytes(&mlp->gate_up_bias) +
-         tensor_bytes(&mlp->down_bias);
-}
-
 /* What a call reads and writes at the least, if it uses this many experts. */
 static double call_bytes(const moe_case *c, double experts) {
   const rf_moe_layer *layer = &c->layer;
-  return mlp_bytes(&layer->experts) * experts / c->spec.experts + mlp_bytes(&layer->shared) +
-         tensor_bytes(&layer->args.router) + 2 * tensor_bytes(&layer->args.x);
+  return rf_mlp_bytes(&layer->experts) * experts / c->spec.experts + rf_mlp_bytes(&layer->shared) +
+         rf_tensor_bytes(&layer->args.router) + 2 * rf_tensor_bytes(&layer->args.x);
 }
 
 static rafter_status make_sets(moe_case *c) {
@@ -95,7 +84,7 @@ static rafter_status make_sets(moe_case *c) {
   const double experts =
       s->load == RF_LOAD_SAME ? s->top_k : rf_likely_experts(s->experts, s->top_k, s->tokens);
   c->sets = (int)rf_min(MOST_SETS, rf_sets_for(rig->device, call_bytes(c, experts),
-                                               2 * tensor_bytes(&c->layer.args.x)));
+                                               2 * rf_tensor_bytes(&c->layer.args.x)));
   const int64_t shape[] = {c->sets, s->tokens, s->hidden};
   RF_TRY(rf_arena_tensor(rig->memory, "x", s->dtype, 3, shape, &c->x));
   RF_TRY(rf_arena_tensor(rig->memory, "out", s->dtype, 3, shape, &c->out));

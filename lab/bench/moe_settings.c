@@ -19,7 +19,7 @@ const rf_field rf_moe_fields[] = {
     {"biases", NULL, "give the experts biases", false},
     {"interleaved", NULL, "alternate the gate and up rows", false},
     {"transposed", NULL, "store dense weights as [E, K, N]", false},
-    {"steps", NULL, "also note what each step adds to the time", false},
+    {"steps", NULL, "also note the steps, and in a forward pass what each adds to the time", false},
     {.name = "op"},
     {.name = "name"},
     {.name = "group"},
@@ -172,4 +172,15 @@ void rf_moe_shrink_case(json_t *record) {
   rf_shrink_size(record, "hidden", 128, 32);
   rf_shrink_size(record, "intermediate", 256, 32);
   rf_shrink_size(record, "shared", 256, 32);
+}
+
+double rf_tensor_bytes(const rafter_tensor *tensor) {
+  const rafter_quantization *q = tensor->quantization;
+  return (double)(rf_span_bytes(tensor) +
+                  (q ? rf_span_bytes(&q->block_scales) + rf_span_bytes(&q->global_scale) : 0));
+}
+
+double rf_mlp_bytes(const rafter_expert_weights *mlp) {
+  return rf_tensor_bytes(&mlp->gate_up) + rf_tensor_bytes(&mlp->down) +
+         rf_tensor_bytes(&mlp->gate_up_bias) + rf_tensor_bytes(&mlp->down_bias);
 }

@@ -17,3 +17,7 @@ void rf_moe_shrink_case(json_t *record);
 double rf_expert_weight_count(const rf_moe_spec *spec, int intermediate);
 
 double rf_moe_flops(const rf_moe_spec *spec);
+
+/* With a quantised tensor's scales. */
+double rf_tensor_bytes(const rafter_tensor *tensor);
+double rf_mlp_bytes(const rafter_expert_weights *mlp);

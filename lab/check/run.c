@@ -11,6 +11,7 @@ static const rf_suite *const suites[] = {
     [RF_OP_ATTENTION] = &rf_attention_suite,
     [RF_OP_MOE] = &rf_moe_suite,
     [RF_OP_ATTENTION_BACKWARD] = &rf_attention_backward_suite,
+    [RF_OP_MOE_BACKWARD] = &rf_moe_backward_suite,
 };
 
 static const rf_column case_columns[] = {

@@ -28,7 +28,7 @@ typedef struct rf_suite {
 
 /* Each is defined by its operator's workload, in lab/workloads. */
 extern const rf_suite rf_quantize_suite, rf_gemm_suite, rf_attention_suite, rf_moe_suite;
-extern const rf_suite rf_attention_backward_suite;
+extern const rf_suite rf_attention_backward_suite, rf_moe_backward_suite;
 
 /* Runs one case on a reset rig, and checks the guard bands. An error or an overrun is recorded as a
  * failure in the outcome. Returns whether the case passed or was skipped. */

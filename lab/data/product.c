@@ -6,6 +6,11 @@
 #include "lab/data/sample.h"
 #include "rafter/quantize.h"
 
+double rf_rounded(double value, rafter_dtype dtype) {
+  return dtype == RAFTER_F16 ? rf_decode_f16(rf_encode_f16(value))
+                             : rf_decode_bf16(rf_encode_bf16(value));
+}
+
 rafter_status rf_multiplier_open(const rf_rig *rig, int64_t longest, int64_t most_decoded,
                                  rf_multiplier *multiplier) {
   const size_t vector_bytes = (size_t)longest * sizeof(rf_twin);
@@ -52,11 +57,17 @@ static void multiply_on_host(const rafter_tensor *matrix, const rf_twin *input, 
   }
 }
 
-rafter_status rf_multiply(const rf_multiplier *multiplier, const rafter_tensor *weights,
-                          int64_t index, const rf_twin *input, rf_twin *output) {
+static rafter_status multiply(const rf_multiplier *multiplier, const rafter_tensor *weights,
+                              int64_t index, bool transposed, const rf_twin *input,
+                              rf_twin *output) {
   const rf_rig *rig = multiplier->rig;
   rafter_tensor matrix = part_of(weights, 2, index);
   if (matrix.quantization) RF_TRY(decode(multiplier, index, &matrix));
+  const rafter_tensor given = matrix;
+  for (int d = 0; d < 2 && transposed; d++) {
+    matrix.shape[d] = given.shape[1 - d];
+    matrix.strides[d] = given.strides[1 - d];
+  }
   if (!rf_is_gpu(rig->device)) {
     multiply_on_host(&matrix, input, output);
     return RAFTER_OK;
@@ -66,4 +77,14 @@ rafter_status rf_multiply(const rf_multiplier *multiplier, const rafter_tensor *
   RF_TRY(RF_WITH_CUDA(rf_gpu_multiply(&matrix, multiplier->input, multiplier->output)));
   return rf_copy(rf_host, output, rig->device, multiplier->output,
                  (size_t)matrix.shape[0] * sizeof *output);
+}
+
+rafter_status rf_multiply(const rf_multiplier *multiplier, const rafter_tensor *weights,
+                          int64_t index, const rf_twin *input, rf_twin *output) {
+  return multiply(multiplier, weights, index, false, input, output);
+}
+
+rafter_status rf_multiply_transposed(const rf_multiplier *multiplier, const rafter_tensor *weights,
+                                     int64_t index, const rf_twin *input, rf_twin *output) {
+  return multiply(multiplier, weights, index, true, input, output);
 }

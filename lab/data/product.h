@@ -11,6 +11,9 @@ typedef struct rf_twin {
   double exact, plain;
 } rf_twin;
 
+/* To FP16 or BF16. */
+double rf_rounded(double value, rafter_dtype dtype);
+
 /* Scratch memory on the rig's device. */
 typedef struct rf_multiplier {
   const rf_rig *rig;
@@ -27,6 +30,10 @@ rafter_status rf_multiplier_open(const rf_rig *rig, int64_t longest, int64_t mos
  * quantised, its scales are row-major. */
 rafter_status rf_multiply(const rf_multiplier *multiplier, const rafter_tensor *weights,
                           int64_t index, const rf_twin *input, rf_twin *output);
+
+/* The same with weights[index]^T. */
+rafter_status rf_multiply_transposed(const rf_multiplier *multiplier, const rafter_tensor *weights,
+                                     int64_t index, const rf_twin *input, rf_twin *output);
 
 /* The GPU's part, for a dense matrix [N, K]. */
 rafter_status rf_gpu_multiply(const rafter_tensor *matrix, const rf_twin *input, rf_twin *output);

@@ -38,6 +38,22 @@ static void vary_option(json_t *record, int turn) {
   }
 }
 
+#define TRAINING_TOKENS(layer) "bf16," layer ",4096,,\nbf16," layer ",16384,,\n"
+#define TRAINING                                                                                   \
+  TRAINING_TOKENS(MIXTRAL) TRAINING_TOKENS(QWEN3) "bf16,SonicMoE,128,8,4096,512,32768,,\n"
+
+const rf_preset rf_moe_backward_presets[] = {
+    {.name = "speed",
+     .summary = "two BF16 layers at 4096 and 16384 tokens, and SonicMoE's shape",
+     .csv = HEADER TRAINING},
+    {.name = "neighbours",
+     .summary = "each case of speed, then seeded sizes near it, then one more option",
+     .csv = HEADER TRAINING,
+     .vary_sizes = vary_sizes,
+     .vary_option = vary_option},
+    {0},
+};
+
 const rf_preset rf_moe_presets[] = {
     {.name = "speed", .summary = "three BF16 layers, from 1 to 16384 tokens", .csv = HEADER SPEED},
     {.name = "decode",

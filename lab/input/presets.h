@@ -16,7 +16,7 @@ typedef struct rf_preset {
 } rf_preset;
 
 extern const rf_preset rf_gemm_presets[], rf_attention_presets[], rf_moe_presets[];
-extern const rf_preset rf_attention_backward_presets[];
+extern const rf_preset rf_attention_backward_presets[], rf_moe_backward_presets[];
 
 /* Reads the name of one of `presets`. */
 rafter_status rf_find_preset(const rf_preset *presets, const char *name, const rf_preset **found);

@@ -104,6 +104,9 @@ rafter_status rf_moe_check(const rf_rig *rig, const rf_moe_spec *spec, uint64_t 
 /* A small layer with drawn sizes and options. */
 rf_moe_spec rf_moe_random_spec(uint64_t seed);
 
+/* The layer of a case of rf_moe_suite. */
+rf_moe_spec rf_moe_case_spec(int index, uint64_t seed);
+
 /* The step of a plan with this name, or NULL. */
 rf_moe_step *rf_moe_find_step(rf_moe_plan *plan, const char *name);
 

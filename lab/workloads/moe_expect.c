@@ -30,13 +30,8 @@ typedef struct oracle {
   rf_twin *input, *output;
 } oracle;
 
-static double rounded(double value, rafter_dtype dtype) {
-  return dtype == RAFTER_F16 ? rf_decode_f16(rf_encode_f16(value))
-                             : rf_decode_bf16(rf_encode_bf16(value));
-}
-
 static void round_plain(const oracle *o, rf_twin *value) {
-  value->plain = rounded(value->plain, o->problem.x.dtype);
+  value->plain = rf_rounded(value->plain, o->problem.x.dtype);
 }
 
 /* A row of a matrix, or all of a vector. */
@@ -54,7 +49,7 @@ static rafter_status load_input(const oracle *o, const rafter_tensor *x, int64_t
   RF_TRY(fetch_row(o, x, token, &row));
   for (int64_t i = 0; i < x->shape[1]; i++) {
     const double value = scale * rf_load_double(row.data, i, row.dtype);
-    o->input[i] = (rf_twin){value, rounded(value, row.dtype)};
+    o->input[i] = (rf_twin){value, rf_rounded(value, row.dtype)};
   }
   return RAFTER_OK;
 }
@@ -105,7 +100,7 @@ static rafter_status add_expert(const oracle *o, const rafter_expert_weights *ml
   RF_TRY(project(o, &mlp->down, &mlp->down_bias, expert));
   for (int64_t i = 0; i < o->problem.hidden; i++) {
     sums[i].exact += weight * o->output[i].exact;
-    sums[i].plain += rounded(weight * o->output[i].plain, o->problem.x.dtype);
+    sums[i].plain += rf_rounded(weight * o->output[i].plain, o->problem.x.dtype);
     round_plain(o, &sums[i]);
   }
   return RAFTER_OK;

@@ -168,10 +168,14 @@ static void describe_case(int index, rf_case *description) {
   description->gpu_only = cases[index].size == GPU_ONLY;
 }
 
+rf_moe_spec rf_moe_case_spec(int index, uint64_t seed) {
+  return index < RF_COUNT(cases) ? cases[index].spec : rf_moe_random_spec(seed);
+}
+
 static rafter_status run_case(const rf_rig *rig, int index, rf_outcome *outcome) {
   const uint64_t seed = rf_random_bits(rig->seed, (uint64_t)index);
   const bool listed = index < RF_COUNT(cases);
-  const rf_moe_spec spec = listed ? cases[index].spec : rf_moe_random_spec(seed);
+  const rf_moe_spec spec = rf_moe_case_spec(index, seed);
   return rf_moe_check(rig, &spec, seed, !listed || cases[index].size == ORDINARY, outcome);
 }
 
