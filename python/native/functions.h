@@ -5,14 +5,18 @@
 #include <Python.h>
 
 PyObject *rf_py_gemm(PyObject *module, PyObject *arguments);
+PyObject *rf_py_gemm_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_attention(PyObject *module, PyObject *arguments);
 PyObject *rf_py_attention_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_route(PyObject *module, PyObject *arguments);
+PyObject *rf_py_route_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_experts(PyObject *module, PyObject *arguments);
+PyObject *rf_py_experts_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_moe(PyObject *module, PyObject *arguments);
 PyObject *rf_py_parallel_layout(PyObject *module, PyObject *arguments);
 PyObject *rf_py_parallel_create(PyObject *module, PyObject *arguments);
 PyObject *rf_py_parallel_check(PyObject *module, PyObject *arguments);
+PyObject *rf_py_moe_backward(PyObject *module, PyObject *arguments);
 PyObject *rf_py_quantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_dequantize(PyObject *module, PyObject *arguments);
 PyObject *rf_py_convert_scales(PyObject *module, PyObject *arguments);

@@ -73,3 +73,40 @@ PyObject *rf_py_gemm(PyObject *module, PyObject *arguments) {
   if (ok) RF_RUN(ok, rafter_gemm(call.context, &args, call.stream));
   return rf_call_end(&call, ok);
 }
+
+PyObject *rf_py_gemm_backward(PyObject *module, PyObject *arguments) {
+  (void)module;
+  struct {
+    PyObject *x, *w, *scale, *group_ends, *d_out, *d_x, *d_w, *d_bias, *backend;
+  } given;
+  if (!PyArg_UnpackTuple(arguments, "gemm_backward", 9, 9, &given.x, &given.w, &given.scale,
+                         &given.group_ends, &given.d_out, &given.d_x, &given.d_w, &given.d_bias,
+                         &given.backend))
+    return NULL;
+
+  rf_call call = {0};
+  rf_operand w;
+  rf_strided x;
+  rf_strided scale;
+  float scale_number = 0;
+  rafter_gemm_args forward = {RAFTER_ARGS(rafter_gemm_args)};
+  rafter_gemm_backward_args args = {RAFTER_ARGS(rafter_gemm_backward_args), .forward = &forward};
+  bool ok = rf_read_backend(given.backend, &args.backend) &&
+            rf_read_tensor(&call, "group_ends", given.group_ends, &forward.group_ends) &&
+            rf_read_operand(&call, "w", given.w, rf_read_input, &w) &&
+            (given.d_w == Py_None ? rf_read_input
+                                  : activations_reader(&w, &forward))(&call, "x", given.x, &x) &&
+            rf_to_tensor("x", &x, &forward.a) && rf_view_matrices("w", &w, &forward.b) &&
+            rf_read_factor(&call, "scale", given.scale, &scale_number, &scale) &&
+            rf_view_vectors("scale", &scale, &w.values, &forward.scale) &&
+            rf_read_tensor(&call, "d_out", given.d_out, &args.d_out) &&
+            rf_read_tensor(&call, "d_x", given.d_x, &args.d_a) &&
+            rf_read_tensor(&call, "d_w", given.d_w, &args.d_b) &&
+            rf_read_tensor(&call, "d_bias", given.d_bias, &args.d_bias) &&
+            rf_call_bind(&call, given.d_out, args.d_out.device) &&
+            rf_succeeded(
+                rafter_gemm_backward_workspace_size(call.context, &args, &args.workspace_size)) &&
+            rf_call_workspace(&call, args.workspace_size, &args.workspace);
+  if (ok) RF_RUN(ok, rafter_gemm_backward(call.context, &args, call.stream));
+  return rf_call_end(&call, ok);
+}

@@ -4,14 +4,18 @@
 
 static PyMethodDef functions[] = {
     {"gemm", rf_py_gemm, METH_VARARGS, NULL},
+    {"gemm_backward", rf_py_gemm_backward, METH_VARARGS, NULL},
     {"attention", rf_py_attention, METH_VARARGS, NULL},
     {"attention_backward", rf_py_attention_backward, METH_VARARGS, NULL},
     {"route", rf_py_route, METH_VARARGS, NULL},
+    {"route_backward", rf_py_route_backward, METH_VARARGS, NULL},
     {"experts", rf_py_experts, METH_VARARGS, NULL},
+    {"experts_backward", rf_py_experts_backward, METH_VARARGS, NULL},
     {"moe", rf_py_moe, METH_VARARGS, NULL},
     {"parallel_layout", rf_py_parallel_layout, METH_VARARGS, NULL},
     {"parallel_create", rf_py_parallel_create, METH_VARARGS, NULL},
     {"parallel_check", rf_py_parallel_check, METH_VARARGS, NULL},
+    {"moe_backward", rf_py_moe_backward, METH_VARARGS, NULL},
     {"quantize", rf_py_quantize, METH_VARARGS, NULL},
     {"dequantize", rf_py_dequantize, METH_VARARGS, NULL},
     {"convert_scales", rf_py_convert_scales, METH_VARARGS, NULL},

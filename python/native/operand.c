@@ -1,5 +1,10 @@
 #include "operand.h"
 
+bool rf_read_tensor(rf_call *call, const char *name, PyObject *object, rafter_tensor *tensor) {
+  rf_strided array;
+  return rf_read_input(call, name, object, &array) && rf_to_tensor(name, &array, tensor);
+}
+
 /* Codes may arrive as plain bytes. */
 static void type_codes(rf_strided *bytes, int format) {
   if (bytes->dtype != RAFTER_U8 || bytes->rank == 0) return;

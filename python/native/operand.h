@@ -14,6 +14,9 @@ typedef struct rf_operand {
   rafter_quantization quantization; /* Its format is RAFTER_FORMAT_NONE for a dense operand. */
 } rf_operand;
 
+/* Reads a plain array as it lies. */
+bool rf_read_tensor(rf_call *call, const char *name, PyObject *object, rafter_tensor *tensor);
+
 /* `read` is one of call.h's readers. Whichever it is, codes and scales are never copied. */
 bool rf_read_operand(rf_call *call, const char *name, PyObject *object, rf_reader read,
                      rf_operand *operand);

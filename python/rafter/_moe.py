@@ -26,7 +26,7 @@ def _enumerator(name: str, value: str, known: dict[str, int]) -> int:
     return known[value]
 
 
-def _routing(
+def native_routing(
     top_k: int,
     score: Score,
     renormalize: bool,
@@ -55,7 +55,7 @@ def allocate_routing(tokens: Array, top_k: int, out: Any = (None, None)) -> tupl
     return ids, _arrays.output(tokens, shape, None, "float32", out[1])
 
 
-def _check_tokens(name: str, array: Array, x: Array) -> None:
+def check_tokens(name: str, array: Array, x: Array) -> None:
     """The C API sees flattened tokens, so it cannot tell [2, 3, k] from [3, 2, k]."""
     shape = _arrays.adopt(name, array).shape
     if len(shape) > 2 and x.ndim > 2 and shape[:-1] != x.shape[:-1]:
@@ -65,7 +65,7 @@ def _check_tokens(name: str, array: Array, x: Array) -> None:
         )
 
 
-def _weights(
+def native_weights(
     prefix: str,
     gate_up: Weight,
     down: Weight,
@@ -79,7 +79,7 @@ def _weights(
     return (*operands, gate_up_bias, down_bias, kind, interleaved)
 
 
-def _shared(
+def native_shared(
     gate_up: Weight | None,
     down: Weight | None,
     gate_up_bias: Array | None,
@@ -89,7 +89,9 @@ def _shared(
 ) -> Weights | None:
     if gate_up is None and down is None and gate_up_bias is None and down_bias is None:
         return None
-    return _weights("shared_", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+    return native_weights(
+        "shared_", gate_up, down, gate_up_bias, down_bias, activation, interleaved
+    )
 
 
 @dispatched
@@ -123,7 +125,7 @@ def route(
         out: (ids, weights) to overwrite: int32 or int64, and any of the dtypes of logits.
     """
     logits = _arrays.adopt("logits", logits)
-    routing = _routing(
+    routing = native_routing(
         top_k, score, renormalize, selection_bias, expert_scales, groups, top_groups, routed_scale
     )
     if out is None:
@@ -177,10 +179,10 @@ def experts(
         shared_gate: [H] or [1, H]; scales the shared expert by sigmoid(x . shared_gate).
     """
     x = _arrays.adopt("x", x)
-    _check_tokens("ids", ids, x)
-    _check_tokens("weights", weights, x)
-    routed = _weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
-    shared = _shared(
+    check_tokens("ids", ids, x)
+    check_tokens("weights", weights, x)
+    routed = native_weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+    shared = native_shared(
         shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, activation, interleaved
     )
     result = _arrays.output(x, x.shape, None, None, out)
@@ -233,12 +235,12 @@ def moe(
     """
     x = _arrays.adopt("x", x)
     if router_input is not None:
-        _check_tokens("router_input", router_input, x)
-    routing = _routing(
+        check_tokens("router_input", router_input, x)
+    routing = native_routing(
         top_k, score, renormalize, selection_bias, expert_scales, groups, top_groups, routed_scale
     )
-    routed = _weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
-    shared = _shared(
+    routed = native_weights("", gate_up, down, gate_up_bias, down_bias, activation, interleaved)
+    shared = native_shared(
         shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, activation, interleaved
     )
     result = _arrays.output(x, x.shape, None, None, out)

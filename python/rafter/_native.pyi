@@ -13,6 +13,8 @@ Weights: TypeAlias = tuple[Any, Any, Any, Any, int, bool]
 Layer: TypeAlias = tuple[Any, Any, Weights, Weights | None, Any, int, str | None]
 # The same with the handle of expert parallelism.
 ParallelLayer: TypeAlias = tuple[*Layer, object]
+# The same with None for that handle, and then the routed and the shared preactivations.
+TrainedLayer: TypeAlias = tuple[*Layer, None, Any, Any]
 # (rank, ranks, experts, top_k, hidden, max_tokens, chunks, reserved_sms, timeout_ms)
 ParallelConfig: TypeAlias = tuple[int, ...]
 # (address, bytes, dtype, shape)
@@ -38,6 +40,18 @@ ACTIVATIONS: dict[str, int]
 def gemm(
     x: Any, w: Any, out: Any, scale: Any, bias: Any, group_ends: Any, backend: str | None, /
 ) -> None: ...
+def gemm_backward(
+    x: Any,
+    w: Any,
+    scale: Any,
+    group_ends: Any,
+    d_out: Any,
+    d_x: Any,
+    d_w: Any,
+    d_bias: Any,
+    backend: str | None,
+    /,
+) -> None: ...
 def attention(
     tensors: tuple[Any, ...],  # In the order of rafter_attention_args.
     flags: int,
@@ -60,16 +74,28 @@ def attention_backward(
 def route(
     logits: Any, routing: Routing, ids: Any, weights: Any, backend: str | None, /
 ) -> None: ...
-def experts(layer: Layer | ParallelLayer, ids: Any, weights: Any, /) -> None: ...
+def experts(layer: Layer | ParallelLayer | TrainedLayer, ids: Any, weights: Any, /) -> None: ...
 def moe(
-    layer: Layer | ParallelLayer,
+    layer: Layer | ParallelLayer | TrainedLayer,
     router: Any,
     router_bias: Any,
     router_input: Any,
     routing: Routing,
     ids: Any,
     weights: Any,
+    logits: Any = None,
     /,
+) -> None: ...
+
+# Each takes its forward function's arguments, and the gradients by name, such as "d_shared_down".
+def route_backward(
+    forward: tuple[Any, ...], gradients: dict[str, Any], in_place: bool, /
+) -> None: ...
+def experts_backward(
+    forward: tuple[Any, ...], gradients: dict[str, Any], in_place: bool, /
+) -> None: ...
+def moe_backward(
+    forward: tuple[Any, ...], gradients: dict[str, Any], in_place: bool, /
 ) -> None: ...
 def quantize(
     x: Any, out: Quantized, backend: str | None, compute_global_scale: bool, /

@@ -54,6 +54,15 @@ def test_attention_backward(tmp_path):
     assert all(0 < result["error_share"] <= 1 for result in ours)
 
 
+def test_moe_backward(tmp_path):
+    import moe_backward
+
+    record = record_of(moe_backward, tmp_path / "training.json")
+    ours = [result for result in record["results"] if result["kernel"].startswith("rafter")]
+    assert len(ours) == 7
+    assert all(0 < result["error_share"] <= 1 for result in ours)
+
+
 def test_a_preset(tmp_path, capsys):
     import attention
 

@@ -128,17 +128,6 @@ def test_plain_fp8_tensors_in_groups(fp8_target):
         assert_product(y[rows], x[rows], w[group].double(), 0.25, slack=FP8_SLACK)
 
 
-@pytest.mark.parametrize("tracked", ["w", "x"])
-def test_a_gradient_is_an_error(tracked):
-    x, w = normal("cpu", 2, 8, 64)
-    if tracked == "x":
-        y = rafter.linear(x.requires_grad_(), rafter.quantize(w, "fp8"))
-    else:
-        y = rafter.linear(x, w.requires_grad_())
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        y.sum().backward()
-
-
 X = torch.ones(4, 256, dtype=torch.bfloat16)
 
 

@@ -104,8 +104,7 @@ def test_threads(device):
 @pytest.mark.parametrize(
     "operator",
     [
-        lambda x, w: rafter.linear(x, w),
-        lambda x, w: rafter.linear(x.detach(), w, bias=x[0]),
+        lambda x, w: rafter.linear(x.detach(), w, scale=x[0].float()),
         lambda x, w: rafter.linear(rafter.quantize(2 * x), w),
         lambda x, w: rafter.linear(x.detach(), rafter.quantize(2 * x)),
         lambda x, w: rafter.quantize(2 * x).dequantize(),

@@ -187,20 +187,6 @@ def test_numpy():
     assert (out == rafter.moe(*arguments, 2).numpy()).all()
 
 
-@pytest.mark.parametrize("tracked", ["x", "router", "down", "logits"])
-def test_a_gradient_is_an_error(tracked):
-    tensors = small_layer("cpu") | {"x": normal("cpu", 5, 64), "router": normal("cpu", 4, 64)}
-    logits = normal("cpu", 5, 4)
-    tensors.get(tracked, logits).requires_grad_()
-    if tracked == "logits":
-        ids, weights = rafter.route(logits, 2)
-        out = rafter.experts(tensors["x"], tensors["gate_up"], tensors["down"], ids, weights)
-    else:
-        out, _, _ = rafter.moe(top_k=2, return_routing=True, **tensors)
-    with pytest.raises(NotImplementedError, match="no backward pass"):
-        out.sum().backward()
-
-
 @pytest.mark.gpu
 def test_one_graph_serves_any_routing():
     layer = small_layer("cuda", 16, 256, 128) | {"router": normal("cuda", 16, 256), "top_k": 4}

@@ -5,6 +5,8 @@ that is traced or has a gradient. Call the functions of `rafter`, and not those 
 """
 
 from rafter.ops import _attention_gradient as _attention_gradient
+from rafter.ops import _linear_gradient as _linear_gradient
+from rafter.ops import _moe_gradient as _moe_gradient
 from rafter.ops._attention import attention as attention
 from rafter.ops._linear import linear as linear
 from rafter.ops._moe import experts as experts

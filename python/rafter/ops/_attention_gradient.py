@@ -7,7 +7,7 @@ import torch
 from rafter import _native
 from rafter._attention import native_scoring
 from rafter.ops._attention import ATTENTION
-from rafter.ops._operator import Call, Operator
+from rafter.ops._operator import Call, Needed, Operator
 
 
 def _allocate(call: Call) -> tuple[torch.Tensor, ...]:
@@ -52,7 +52,7 @@ _FORWARD_ONLY = ("q_descale", "k_descale", "v_descale", "splits", "out_dtype")
 
 @ATTENTION.gradient(results=("out", "lse"))
 def _gradient(
-    call: Call, _needed: set[str], d_out: torch.Tensor | None, d_lse: torch.Tensor | None
+    call: Call, _needed: Needed, d_out: torch.Tensor | None, d_lse: torch.Tensor | None
 ) -> dict[str, torch.Tensor | None]:
     arguments = {name: value for name, value in vars(call).items() if name not in _FORWARD_ONLY}
     if d_out is None:

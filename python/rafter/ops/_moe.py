@@ -9,22 +9,22 @@ from rafter.ops._operator import Operator, refuse_tracked
 from rafter.ops._out import deliver
 from rafter.ops._schema import as_tensor
 
-_ROUTING = """str score='softmax', bool renormalize=True, Tensor? selection_bias=None, int groups=0,
+ROUTING_OPTIONS = """str score='softmax', bool renormalize=True, Tensor? selection_bias=None, int groups=0,
     int top_groups=0, float routed_scale=1.0, Tensor? expert_scales=None"""
-_EXPERTS = """str activation='swiglu', Tensor? gate_up_bias=None, Tensor? down_bias=None,
+EXPERT_OPTIONS = """str activation='swiglu', Tensor? gate_up_bias=None, Tensor? down_bias=None,
     bool interleaved=False, bool weight_on_input=False, Operand? shared_gate_up=None,
     Operand? shared_down=None, Tensor? shared_gate_up_bias=None, Tensor? shared_down_bias=None,
     Tensor? shared_gate=None"""
 
 ROUTE = Operator(
     "route",
-    f"(Tensor logits, int top_k, {_ROUTING}, str? backend=None) -> (Tensor ids, Tensor weights)",
+    f"(Tensor logits, int top_k, {ROUTING_OPTIONS}, str? backend=None) -> (Tensor ids, Tensor weights)",
     unwrap(_moe.route),
     lambda call: _moe.allocate_routing(call.logits, call.top_k),
 )
 EXPERTS = Operator(
     "experts",
-    f"""(Tensor x, Operand gate_up, Operand down, Tensor ids, Tensor weights, {_EXPERTS},
+    f"""(Tensor x, Operand gate_up, Operand down, Tensor ids, Tensor weights, {EXPERT_OPTIONS},
     str? backend=None) -> (Tensor out)""",
     unwrap(_moe.experts),
     lambda call: call.x.new_empty(call.x.shape),
@@ -32,7 +32,7 @@ EXPERTS = Operator(
 MOE = Operator(
     "moe",
     f"""(Tensor x, Tensor router, Operand gate_up, Operand down, int top_k,
-    Tensor? router_bias=None, Tensor? router_input=None, {_ROUTING}, {_EXPERTS},
+    Tensor? router_bias=None, Tensor? router_input=None, {ROUTING_OPTIONS}, {EXPERT_OPTIONS},
     str? backend=None) -> (Tensor out, Tensor ids, Tensor weights)""",
     partial(unwrap(_moe.moe), return_routing=True),
     lambda call: (call.x.new_empty(call.x.shape), *_moe.allocate_routing(call.x, call.top_k)),

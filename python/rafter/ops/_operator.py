@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from rafter._quantized import QuantizedTensor
 from rafter.ops._schema import Signature
 
 Call: TypeAlias = SimpleNamespace  # An operator's arguments, and any kept results, by name.
+Needed: TypeAlias = Mapping[str, tuple[torch.Size, torch.dtype]]
 Formula: TypeAlias = Callable[..., dict[str, torch.Tensor | None]]
 Unused: TypeAlias = Callable[[set[str]], Iterable[str]]
 
@@ -58,13 +59,13 @@ class Operator:
     ) -> Callable[[Formula], Formula]:
         """Decorates formula(call, needed, *result_gradients) -> {argument's name: its gradient}.
 
-        `needed` is the set of the tracked arguments' names. The gradient of a result that the loss
-        does not use is None. A needed name that the formula leaves out is an error for whoever
-        calls backward, and None for it means zero.
+        `needed` has each tracked argument's shape and dtype, by name. The gradient of a result that
+        the loss does not use is None. A needed name that the formula leaves out is an error for
+        whoever calls backward, and None for it means zero.
 
         Args:
             results: The results that `call` holds beside the arguments.
-            unused: Takes `needed`, and names the arguments that need not be kept; they are None.
+            unused: Takes the needed names, and gives the arguments that become None, unkept.
         """
 
         def register(formula: Formula) -> Formula:
@@ -137,7 +138,7 @@ class _Node(torch.autograd.Function):
             )
             results = {name: values.pop(name) for name in operator._kept_results}
             call = Call(**operator.signature.unflatten(list(values.values())), **results)
-            gradients = operator._formula(call, set(context.needed), *result_gradients)
+            gradients = operator._formula(call, context.needed, *result_gradients)
         for name, (shape, dtype) in context.needed.items():
             if name not in gradients:
                 message = _no_gradient(operator.name, f" for {name}")

@@ -156,8 +156,8 @@ class ExpertParallel:
     ) -> Tensor:
         """rafter.experts, with its keywords, on this rank's shard. `ids` count all experts."""
         layer = self._layer(x, gate_up, down, **options)
-        _moe._check_tokens("ids", ids, x)
-        _moe._check_tokens("weights", weights, x)
+        _moe.check_tokens("ids", ids, x)
+        _moe.check_tokens("weights", weights, x)
         _native.experts(layer, ids, weights)
         return cast(Tensor, layer[1])
 
@@ -185,9 +185,9 @@ class ExpertParallel:
         """rafter.moe, with its keywords, on this rank's shard. The router is the whole layer's."""
         layer = self._layer(x, gate_up, down, **options)
         if router_input is not None:
-            _moe._check_tokens("router_input", router_input, x)
+            _moe.check_tokens("router_input", router_input, x)
         choice = (selection_bias, expert_scales, groups, top_groups, routed_scale)
-        routing = _moe._routing(top_k, score, renormalize, *choice)
+        routing = _moe.native_routing(top_k, score, renormalize, *choice)
         ids, weights = _moe.allocate_routing(x, top_k) if return_routing else (None, None)
         _native.moe(layer, router, router_bias, router_input, routing, ids, weights)
         return (layer[1], ids, weights) if return_routing else layer[1]
@@ -235,8 +235,10 @@ class ExpertParallel:
         return (
             x,
             _arrays.output(x, x.shape, None, None, out),
-            _moe._weights("", gate_up, down, gate_up_bias, down_bias, *form),
-            _moe._shared(shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, *form),
+            _moe.native_weights("", gate_up, down, gate_up_bias, down_bias, *form),
+            _moe.native_shared(
+                shared_gate_up, shared_down, shared_gate_up_bias, shared_down_bias, *form
+            ),
             shared_gate,
             _native.MOE_WEIGHT_ON_INPUT if weight_on_input else 0,
             backend,
