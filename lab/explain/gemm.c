@@ -95,8 +95,6 @@ static void set_tile(json_t *row, const rf_gemm_explanation *e) {
   rf_set_number(row, "waves", e->waves);
   rf_set_number(row, "wave_efficiency", e->wave_efficiency);
   if (e->tipping_m) rf_set_integer(row, "tipping_m", e->tipping_m);
-  if (e->tipping_instruction_n > 0)
-    rf_set_number(row, "tipping_instruction_n", e->tipping_instruction_n);
   rf_set_text(row, "swap_ab", "%s", swap_verdict(e));
   rf_set_number(row, "swapped_us", e->swapped_us);
   rf_set_number(row, "unswapped_us", e->unswapped_us);
@@ -116,6 +114,9 @@ static rafter_status add(const rf_platform *platform, const json_t *record, rf_r
   rf_set_integer(row, "batch", shape.gemm.batch);
   rf_set_prediction(row, &explanation.prediction);
   set_tile(row, &explanation);
+  /* The N of mma.sync is fixed. */
+  if (platform->target.architecture != RF_MMA_SYNC)
+    rf_set_number(row, "tipping_instruction_n", explanation.tipping_instruction_n);
   advise(row, &shape.gemm, &explanation);
   rf_note_assumptions(report, platform, RF_GEMM_MODEL);
   return RAFTER_OK;

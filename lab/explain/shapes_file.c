@@ -149,9 +149,9 @@ static void finish(reading *r) {
   for (int64_t i = 0; i < r->kept_count; i++) add_kept(r, &r->kept[i]);
   report->result_columns[0] = columns;
   rf_set_integer(report->document, "rows", r->rows);
-  rf_set_text(report->document, "title", "%s %" PRId64 " of %" PRId64 " rows%s",
-              r->timed ? "The" : "Predictions for", r->kept_count, r->rows,
-              r->timed ? " that are furthest from their limit" : "");
+  rf_set_text(report->document, "title", "%s (%" PRId64 " of %" PRId64 " rows)",
+              r->timed ? "Kernels by their distance from the limit" : "Predictions", r->kept_count,
+              r->rows);
   if (r->refused > 1) rf_add_note(report, "%" PRId64 " rows are not predicted in all.", r->refused);
   if (r->moved)
     rf_add_note(report, "--gpu replaced the GPU of %" PRId64 " rows, whose times are left out.",

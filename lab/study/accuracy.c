@@ -175,7 +175,8 @@ static void write_mismatches(const rf_study *study) {
   const json_t *errors = table(study, "errors");
   rf_subsection(d, "mismatches", "Where the model misses");
   rf_paragraph(d, 0,
-               "These are its three worst regimes, each with a likely cause. The causes have not "
+               "These are its worst cases under three different limits, each with a likely cause. "
+               "The causes have not "
                "been isolated by experiment.");
   json_t *candidates = rf_keep(study, json_array());
   for (int c = 0; c < RF_COUNT(causes); c++) {

@@ -114,8 +114,8 @@ static void write_attention(const rf_study *study) {
   if (busiest)
     rf_add_finding(study, RF_PREDICTED,
                    rf_json_text("%.0f%%", 100 * rf_get_number(busiest, "busy")),
-                   rf_json_text("of a long attention prefill on %s, the exponential units are "
-                                "busy. That caps what faster products can gain.",
+                   rf_json_text("of the time, attention on %s keeps the exponential units busy. "
+                                "That caps what faster products can gain.",
                                 rf_get_text(busiest, "gpu")));
   rf_subsection(d, "attention", "Attention");
   rf_paragraph(d, 0,

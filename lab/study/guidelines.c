@@ -15,7 +15,7 @@ static const struct rule {
   const char *options, *key, *before;
 } rules[] = {
     {"Batch tokens up to the tipping point: until then they cost little.",
-     "Tokens at which BF16 weights of 7168 × 8192 tip", &rf_gemm_analysis, WEIGHTS "m=16",
+     "The tipping point in tokens, for 7168 × 8192 in BF16", &rf_gemm_analysis, WEIGHTS "m=16",
      .key = "tipping_m"},
     {"Below it, shrink the weights, with or without FP4 instructions.",
      "Gain from NVFP4 weights, at 16 tokens", &rf_gemm_analysis, WEIGHTS "m=16 weight_format=nvfp4",

@@ -114,7 +114,7 @@ def test_the_input_is_not_overwritten(tmp_path):
 
 def test_json_can_be_written_beside_a_table(tmp_path):
     done = run("predict", "--shapes", "-", "--json", tmp_path / "all.json", input=CLEAN)
-    assert "furthest from their limit" in done.stdout
+    assert "by their distance from the limit" in done.stdout
     assert len(json.loads((tmp_path / "all.json").read_text())["results"]) == 3
 
 

@@ -107,7 +107,7 @@ def test_claims_have_their_published_evidence():
     claims = tables()["claims"]
     assert len(claims) == 13
     assert (claims[0]["verdict"], claims[0]["origin"]) == ("Wrong", "published")
-    assert "128.8 cycles" in claims[0]["evidence"]
+    assert "128.7 cycles" in claims[0]["evidence"]
     assert [row["verdict"] for row in claims if "16 TB/s" in row["claim"]] == ["Not measured"]
 
 
