@@ -30,7 +30,8 @@ static const cli_command command = {
 
 /* Rows wait in a temporary file, so that a bad one at the end leaves no half of a result. */
 static rafter_status open_spool(bool is_needed, FILE **spool) {
-  if (is_needed && !(*spool = tmpfile()))
+  *spool = is_needed ? tmpfile() : NULL;
+  if (is_needed && !*spool)
     return RF_FAIL(RAFTER_FILE_ERROR, "cannot make a temporary file: %s", strerror(errno));
   return RAFTER_OK;
 }

@@ -37,7 +37,8 @@ void rf_print_escaped(const char *text, FILE *file) {
 }
 
 static const char *text_of(const json_t *row, const char *key) {
-  return rf_get_text(row, key) ? rf_get_text(row, key) : "";
+  const char *text = rf_get_text(row, key);
+  return text ? text : "";
 }
 
 static const json_t *row_at(const canvas *c, size_t index) {
@@ -210,8 +211,8 @@ static void draw_dot(const canvas *c, const json_t *row) {
   const bool is_crowded = c->plot->kind == RF_SCATTER || json_array_size(c->block->rows) > 200;
   fprintf(c->file, "<circle cx=\"%.1f\" cy=\"%.1f\" r=\"%s\" fill=\"%s\"><title>", x, y,
           is_crowded ? "2.8\" fill-opacity=\".65" : "3.8\" stroke=\"#fff", colour_of(c, series));
-  rf_print_escaped(rf_get_text(row, "shape") ? rf_get_text(row, "shape") : c->series[series],
-                   c->file);
+  const char *shape = rf_get_text(row, "shape");
+  rf_print_escaped(shape ? shape : text_of(row, c->plot->series), c->file);
   fprintf(c->file, ": %s, %s</title></circle>\n",
           rf_tick_text(&c->plot->x, rf_get_number(row, c->plot->x.key)).text,
           rf_tick_text(&c->plot->y, rf_get_number(row, c->plot->y.key)).text);

@@ -178,8 +178,11 @@ static json_t *add_operator(const job *j, const char *name, int64_t calls) {
 
 static void name_unpriced(job *j, const rf_part *part, int64_t calls, const char *why) {
   rf_list_name(&j->unpriced, part->name);
+  const bool is_everywhere = part->why_unpriced != NULL;
   rf_note_once(j->report,
-               rf_json_text("Not priced: %s, %" PRId64 " times: %s.", part->name, calls, why));
+               rf_json_text("Not priced%s%s: %s, %" PRId64 " times: %s.",
+                            is_everywhere ? "" : " on ", is_everywhere ? "" : j->platform->name,
+                            part->name, calls, why));
   json_t *entry = json_object();
   rf_set_text(entry, "gpu", "%s", j->platform->name);
   rf_set_text(entry, "operator", "%s", part->name);

@@ -197,7 +197,7 @@ static rafter_status check_row(reader *r, const char *where) {
   if (row->is_too_long)
     return RF_FAIL(RAFTER_FILE_ERROR, "%s is too long; a row may have %d cells and %d KiB", where,
                    MOST_COLUMNS, LONGEST_ROW >> 10);
-  while (row->count > r->header.count && !row->cells[row->count - 1][0]) row->count--;
+  while (row->count > rf_max(r->header.count, 1) && !row->cells[row->count - 1][0]) row->count--;
   if (row->count > r->header.count)
     return RF_FAIL(RAFTER_FILE_ERROR,
                    "%s has %d cells, and the header %d; put quotes around a value that holds the "

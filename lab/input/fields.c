@@ -27,8 +27,10 @@ rf_text rf_option_name(const char *name) {
 static int take_letter(const char **text) {
   while (isspace((unsigned char)**text) || ispunct((unsigned char)**text)) ++*text;
   const unsigned char c = (unsigned char)**text;
-  const bool is_micro = c >= 0x80 && (!strncmp(*text, "\u00B5", 2) || !strncmp(*text, "\u03BC", 2));
-  *text += is_micro ? 2 : c != 0;
+  if (!c) return 0;
+  const unsigned char next = (unsigned char)*++*text;
+  const bool is_micro = (c == 0xC2 && next == 0xB5) || (c == 0xCE && next == 0xBC);
+  if (is_micro) ++*text;
   return is_micro ? 'u' : tolower(c);
 }
 

@@ -146,8 +146,16 @@ static void write_errors(const rf_study *study) {
     rf_set_origin(row, (is_ours ? RF_RECORDED : RF_PUBLISHED) | RF_PREDICTED);
   }
   json_t *sets = rf_where(study, errors, "regime=all");
-  plot_agreement(study, "predicted-against-measured", RF_RECORDED, table(study, "points"),
-                 "Rafter's kernels on seeded shapes. On the diagonal, the prediction is exact.");
+  const json_t *own = rf_where(study, sets, "family=rafter op=gemm");
+  rf_name_list gpus = {""};
+  for (size_t i = 0; i < json_array_size(own); i++)
+    rf_list_name(&gpus, rf_get_text(json_array_get(own, i), "gpu"));
+  json_t *unseen = rf_where(study, table(study, "points"), "unseen=1");
+  plot_agreement(study, "predicted-against-measured", RF_RECORDED, unseen,
+                 rf_kept_text(study,
+                              "Rafter's kernels (%s), in %zu timings that no fit saw. On the "
+                              "diagonal, the prediction is exact.",
+                              gpus.text, json_array_size(unseen)));
   plot_errors(study, sets);
   rf_add_table(
       d, "errors", 0, error_columns, sets,
@@ -220,15 +228,14 @@ static void write_trends(const rf_study *study) {
   const json_t *trends = rf_where(study, table(study, "points"), "group=*-trend");
   const char *gpu = rf_get_text(json_array_get(trends, 0), "gpu");
   rf_subsection(d, "trends", "Trends, SwapAB and the planner");
-  rf_add_plot(d, "trend-over-batch", 0,
-              (rf_plot){RF_LINES,
-                        {"size", "tokens, or sequences in decode", .log_base = 2},
-                        {"value", "µs", .log_base = 10},
-                        "op"},
-              dots_and_lines(study, trends, gpu),
-              json_string_value(
-                  rf_keep(study, rf_json_text("Sweeps of Rafter's kernels over the batch, on %s.",
-                                              gpu ? gpu : ""))));
+  rf_add_plot(
+      d, "trend-over-batch", 0,
+      (rf_plot){RF_LINES,
+                {"size", "tokens, or sequences in decode", .log_base = 2},
+                {"value", "µs", .log_base = 10},
+                "op"},
+      dots_and_lines(study, trends, gpu),
+      rf_kept_text(study, "Sweeps of Rafter's kernels over the batch, on %s.", gpu ? gpu : ""));
   rf_add_plot(d, "swap-measured", RF_RECORDED | RF_PREDICTED,
               (rf_plot){RF_SCATTER,
                         {"measured_gain", "measured gain", .notation = RF_RATIO},
@@ -286,9 +293,8 @@ static rafter_status write_ranking(const rf_study *study) {
   rf_subsection(study->document, "your-kernels", "Your kernels");
   rf_add_table(study->document, "your-kernels", RF_PREDICTED | (is_timed ? RF_MEASURED_HERE : 0),
                report.result_columns[0], report.results,
-               json_string_value(rf_keep(study, rf_json_text("%s, from %s.",
-                                                             rf_get_text(report.document, "title"),
-                                                             study->files->shapes))));
+               rf_kept_text(study, "%s, from %s.", rf_get_text(report.document, "title"),
+                            study->files->shapes));
   return RAFTER_OK;
 }
 

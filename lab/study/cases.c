@@ -190,9 +190,10 @@ static void write_moe(const rf_study *study) {
       (rf_plot){
           RF_LINES, {"tokens", "tokens", .log_base = 2}, {"value", "µs", .log_base = 10}, "series"},
       NULL,
-      json_string_value(rf_keep(study, rf_json_text("Qwen3-30B-A3B's layer in BF16 on %s, under "
-                                                    "uniform routing.",
-                                                    first_gpu(study)))));
+      rf_kept_text(study,
+                   "Qwen3-30B-A3B's layer in BF16 on %s, under "
+                   "uniform routing.",
+                   first_gpu(study)));
   rf_add_series(layouts, first, "packed_us", "packed");
   rf_add_series(layouts, first, "padded_us", "padded");
   rf_add_series(layouts, first, "block_sparse_us", "block-sparse");

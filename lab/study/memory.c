@@ -49,9 +49,9 @@ static const rf_column launch_columns[] = {
     {0},
 };
 
-static const json_t *same_tier(const rf_study *study, const json_t *rows, const json_t *like) {
-  const json_t *of_gpu = rf_rows_with(study, rows, "gpu", rf_get_text(like, "gpu"));
-  return json_array_get(rf_rows_with(study, of_gpu, "tier", rf_get_text(like, "tier")), 0);
+static const json_t *same_tier(const rf_study *study, const json_t *probe, const json_t *row) {
+  const json_t *of_gpu = rf_rows_with(study, probe, "gpu", rf_get_text(row, "gpu"));
+  return json_array_get(rf_rows_with(study, of_gpu, "tier", rf_get_text(row, "tier")), 0);
 }
 
 static void write_tiers(const rf_study *study) {

@@ -22,6 +22,7 @@ static json_t *parse_pairs(const rf_study *study, const char *pairs) {
 }
 
 static bool matches(const json_t *value, const char *patterns) {
+  if (json_is_boolean(value)) return rf_name_matches(patterns, json_is_true(value) ? "1" : "0");
   char number[32];
   snprintf(number, sizeof number, "%.15g", json_number_value(value));
   if (json_is_number(value)) return rf_name_matches(patterns, number);

@@ -34,6 +34,8 @@ void rf_write_method(rf_study *study);
 /* Returns the value, which lasts as long as the study. */
 json_t *rf_keep(const rf_study *study, json_t *value);
 
+#define rf_kept_text(study, ...) json_string_value(rf_keep(study, rf_json_text(__VA_ARGS__)))
+
 /* The rows that meet each of some conditions, as in "tier=l2 access=read,tma sms=most". A value may
  * be a pattern, and "most" is the largest among the rows of the same GPU. */
 json_t *rf_where(const rf_study *study, const json_t *rows, const char *conditions);
@@ -44,7 +46,8 @@ json_t *rf_probed(const rf_study *study, const char *probe, const char *conditio
 /* The rows whose `key` is exactly that text. */
 json_t *rf_rows_with(const rf_study *study, const json_t *rows, const char *key, const char *text);
 
-/* A copy of each row with `value` set to its `key`, and "series" to the name. Appends them. */
+/* A copy of each row with `value` set to its `key`, and "series" to the name unless that is NULL.
+ * Appends them. */
 void rf_add_series(json_t *series, const json_t *rows, const char *key, const char *name);
 
 /* Runs an analysis on options such as "m=1,16 n=4096", and returns its tables by key. What a GPU
