@@ -25,7 +25,7 @@ rf_text rf_option_name(const char *name) {
 
 /* The next letter or digit in lower case, or zero at the end. A micro sign or a mu counts as u. */
 static int take_letter(const char **text) {
-  while (isspace((unsigned char)**text) || ispunct((unsigned char)**text)) ++*text;
+  while (**text && (isspace((unsigned char)**text) || ispunct((unsigned char)**text))) ++*text;
   const unsigned char c = (unsigned char)**text;
   if (!c) return 0;
   const unsigned char next = (unsigned char)*++*text;

@@ -23,8 +23,8 @@ static rafter_status read_bytes(rf_text_stream *s) {
   return ferror(s->file) ? cannot_read(s->source) : RAFTER_OK;
 }
 
-static rafter_status start(const char *source, FILE *file, bool owns_file, rf_text_stream *s) {
-  *s = (rf_text_stream){.source = source, .file = file, .owns_file = file && owns_file};
+static rafter_status start(const char *source, FILE *file, rf_text_stream *s) {
+  *s = (rf_text_stream){.source = source, .file = file};
   if (!file) return cannot_read(source);
   RF_TRY(read_bytes(s));
   if (s->end < 2) return RAFTER_OK;
@@ -36,17 +36,16 @@ static rafter_status start(const char *source, FILE *file, bool owns_file, rf_te
 }
 
 rafter_status rf_text_open(const char *path, rf_text_stream *stream) {
-  if (strcmp(path, "-") == 0) return start(rf_source_name(path), stdin, false, stream);
-  return start(path, fopen(path, "rb"), true, stream);
+  /* NOLINTNEXTLINE(clang-analyzer-unix.Stream): rf_text_close closes it. */
+  return start(rf_source_name(path), strcmp(path, "-") ? fopen(path, "rb") : stdin, stream);
 }
 
 rafter_status rf_text_open_memory(const char *source, const char *text, rf_text_stream *stream) {
-  return start(source, fmemopen((void *)text, strlen(text), "rb"), true, stream);
+  return start(source, fmemopen((void *)text, strlen(text), "rb"), stream);
 }
 
 void rf_text_close(rf_text_stream *stream) {
-  if (stream->owns_file) fclose(stream->file);
-  stream->owns_file = false;
+  if (stream->file && stream->file != stdin) fclose(stream->file);
   stream->file = NULL;
 }
 

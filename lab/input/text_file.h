@@ -13,7 +13,6 @@ typedef enum rf_encoding { RF_UTF8_OR_LATIN1, RF_UTF16_LITTLE, RF_UTF16_BIG } rf
 typedef struct rf_text_stream {
   const char *source; /* What messages call it. */
   FILE *file;
-  bool owns_file;
   rf_encoding encoding;
   uint32_t previous; /* The latest character. */
   size_t next, end;  /* The part of `bytes` that is yet to be decoded. */
