@@ -13,7 +13,8 @@ const rf_constant rf_vendor_attention_constants[] = {
     {"sustained_share", 0.9, 0.3, 1, "Of that, at the power limit in a long one"},
     {"prefill_task_us", 2, 0.05, 20, "The start and end of a tile of queries"},
     {"decode_task_us", 2, 0.05, 20, "The same in decoding"},
-    {"row_bytes_per_clock", 30, 4, 128, "The queries and results that an SM moves between tasks"},
+    {"row_bytes_per_clock", 30, 4, 128,
+     "What an SM moves between tasks: queries, results, first keys"},
     {"split_us", 2, 0.1, 20, "The merge of split keys"},
     {"idle_memory_share", 0.5, 0.01, 1, "Of the time between tasks, in which no keys are fetched"},
     {"cold_wait_share", 0.4, 0.01, 1, "Of the keys' time from memory, which stalls a busy SM"},
@@ -94,8 +95,11 @@ static void price(const rf_target *target, const rf_attention_work *work, const 
   choice->steps =
       fmax(even ? turns * mean : waves * mean + (waves > 0.5 ? longest / 2 : 0), longest);
   const double loop_us = choice->steps * step_us;
-  const double between_us = turns * (c[g->decodes ? DECODE : PREFILL] +
-                                     g->live_rows * work->row_bytes / c[ROW_RATE] / clocks_per_us);
+  /* A prefill task also waits for its first keys, unless another head of its group fetched them. */
+  const double first_keys = g->decodes ? 0 : fmin(g->tile_k, work->most_keys) / work->group;
+  const double moved_bytes = g->live_rows * work->row_bytes + first_keys * work->key_bytes;
+  const double between_us =
+      turns * (c[g->decodes ? DECODE : PREFILL] + moved_bytes / c[ROW_RATE] / clocks_per_us);
   const double idle_us = c[IDLE] * between_us;
   const double streaming_us =
       idle_us + rf_overlapped(loop_us + between_us - idle_us, choice->memory_us);
