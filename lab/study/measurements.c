@@ -199,6 +199,7 @@ static rafter_status add_result(const rf_study *study, const json_t *result, con
     return RAFTER_OK;
   rf_shape shape;
   RF_TRY(rf_read_shape(record, &shape));
+  rf_set_text(row, "shape", "%s", rf_describe_sizes(&shape).text);
   rf_set_text(row, "precision", "%s", rf_describe_precisions(&shape).text);
   rf_prediction prediction;
   if (!target || rf_predict_shape(target, &shape, &prediction) != RAFTER_OK) return RAFTER_OK;
