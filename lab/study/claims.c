@@ -120,7 +120,8 @@ static void judge_tmem(judge *j) {
   const double from_tmem = cycles(j, ONE_SM "m=128 n=64 a_source=tmem");
   const double from_shared = cycles(j, ONE_SM "m=128 n=64 a_source=shared");
   const double kept =
-      probed(j, "tmem_bw", "operation=load beside=shared_loads", "shared_bytes_per_sm_clock") /
+      probed(j, "tmem_bw", "operation=load mode=bandwidth beside=shared_loads warps=most",
+             "shared_bytes_per_sm_clock") /
       probed(j, "tmem_bw", "operation=none", "shared_bytes_per_sm_clock");
   rf_text contention = {"Contention with other loads is not measured."};
   if (!isnan(kept))
