@@ -59,7 +59,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="a name or a folder")
     parser.add_argument("--text", type=Path, default=TEXT, help="UTF-8; the default is Opticks")
-    parser.add_argument("--tokens", type=int, default=2048, help="the most tokens to predict")
+    parser.add_argument("--tokens", type=int, default=1024, help="the most tokens to predict")
     parser.add_argument("--window", type=int, default=512, help="tokens that are read together")
     parser.add_argument("--layers", type=int, help="keep only the first layers")
     parser.add_argument(

@@ -206,6 +206,7 @@ def with_quantised_embedding(tensors):
         (without(QUERY + "weight_scale"), OSError, "q_proj.weight as .* and no scales"),
         (with_tensor(QUERY + "weight_scale", -torch.ones(())), OSError, "negative"),
         (with_tensor(QUERY + "pre_quant_scale", torch.ones(64)), NotImplementedError, "pre_quant"),
+        (with_tensor(QUERY + "weight", torch.ones(64, 64).char()), NotImplementedError, "_scale"),
         (with_quantised_embedding, NotImplementedError, "embed_tokens.weight"),
     ],
 )

@@ -15,11 +15,10 @@ from transformers.core_model_loading import WeightConverter, WeightRenaming, ren
 from transformers.quantizers.base import HfQuantizer
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from rafter._quantized import QuantizedTensor
 from rafter.nn import _layers
 from rafter.nn._experts import Matrices
 from rafter.nn._quantize import SAVED_CONFIG
-from rafter.transformers._stored import CALIBRATION, StoredLayer, read_tensors
+from rafter.transformers._stored import CALIBRATION, StoredLayer, is_narrow, read_tensors
 
 
 class RafterConfig(QuantizationConfigMixin):
@@ -44,10 +43,6 @@ def _owner(name: str, layers: dict[str, Any], prefix: str) -> tuple[str, str] | 
     return None
 
 
-def _is_narrow(value: Matrices) -> bool:
-    return isinstance(value, QuantizedTensor) or value.dtype in (torch.uint8, torch.float8_e4m3fn)
-
-
 def _find_layers(model: Any, tensors: dict[str, Matrices]) -> list[StoredLayer]:
     """Checks all that the checkpoint has for each layer with a quantised weight."""
     transforms = get_model_conversion_mapping(model)
@@ -63,7 +58,7 @@ def _find_layers(model: Any, tensors: dict[str, Matrices]) -> list[StoredLayer]:
     for name, value in tensors.items():
         if owner := _owner(rename_source_key(name, renamings, [])[0], modules, prefix):
             contents[owner[0]][owner[1]] = value
-        elif _is_narrow(value):
+        elif is_narrow(value):
             target = rename_source_key(name, renamings, converters, prefix, state)[0]
             if target in state and state[target].is_floating_point():
                 raise NotImplementedError(
@@ -72,7 +67,7 @@ def _find_layers(model: Any, tensors: dict[str, Matrices]) -> list[StoredLayer]:
                 )
     layers = []
     for name, content in contents.items():
-        if any(map(_is_narrow, content.values())):
+        if any(map(is_narrow, content.values())):
             layers.append(layer := StoredLayer(name, modules[name]))
             for key, value in content.items():
                 layer.add(key, value)

@@ -56,6 +56,13 @@ def read_tensors(files: Sequence[str] | None) -> dict[str, Matrices]:
     return tensors
 
 
+def is_narrow(value: Matrices) -> bool:
+    """Also in the formats that Rafter lacks, so that those are refused and not cast to floats."""
+    if isinstance(value, QuantizedTensor):
+        return True
+    return value.dtype.itemsize == 1 or not value.is_floating_point()
+
+
 def _cat(pieces: Sequence[torch.Tensor], count: int, device: torch.device) -> torch.Tensor:
     """Each of `count` experts' pieces, one under the other: [count, rows, ...]."""
     rows = [len(piece) for piece in pieces]
@@ -117,7 +124,7 @@ class _Slot:
                 f"the checkpoint has {self.name} as {' and '.join(kinds)}; the config needs "
                 f"{list(shape)}, in one format"
             )
-        if torch.is_tensor(stored[0]) and stored[0].dtype.itemsize == 1:
+        if torch.is_tensor(stored[0]) and is_narrow(stored[0]):
             raise OSError(f"the checkpoint has {self.name} as {kinds[0]}, and no scales for it")
 
     def load(self, device: torch.device) -> Any:
