@@ -230,3 +230,16 @@ def test_a_config_that_does_not_fit_is_refused(tmp_path, changes, error, message
     edit_json(tmp_path / "config.json", **changes)
     with pytest.raises(error, match=message):
         load(tmp_path)
+
+
+def test_experts_without_an_implementation_are_refused(tmp_path):
+    """transformers would only warn of Llama 4's, and leave them random."""
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "vocab_size": 8, "num_hidden_layers": 1}
+    config = transformers.Llama4TextConfig(**sizes, num_local_experts=1, num_attention_heads=8)
+    config.quantization_config = CONFIGS["compressed-tensors"]
+    config.save_pretrained(tmp_path)
+    name = "model.layers.0.feed_forward.experts.0.up_proj.weight"
+    tensors, _ = stored_form("compressed-tensors", name, torch.randn(32, 32))
+    save_file(tensors, tmp_path / "model.safetensors")
+    with pytest.raises(NotImplementedError, match="have an experts_implementation"):
+        load(tmp_path)

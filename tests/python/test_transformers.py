@@ -90,6 +90,35 @@ def test_generate(device, family, kind):
     assert_within_rounding(torch.stack(result.logits, 1), *expected)
 
 
+def test_a_flattened_batch(device):
+    """As DataCollatorWithFlattening makes it, and with the cache that a model makes by default."""
+    model, ids = small_model("llama", device), tokens(1, 9, device)
+    offsets = torch.tensor([0, 4, 9], dtype=torch.int32, device=device)
+    positions = torch.tensor([[0, 1, 2, 3, 0, 1, 2, 3, 4]], device=device)
+    with torch.no_grad():
+        ours = on_rafter(model)(
+            ids, position_ids=positions, cu_seq_lens_q=offsets, cu_seq_lens_k=offsets
+        )
+        expected = [
+            torch.cat([form(part).logits for part in ids.split([4, 5], dim=1)], dim=1)
+            for form in (model, exact_form(model))
+        ]
+    assert_within_rounding(ours.logits, *expected)
+
+
+def test_a_window_counts_real_tokens_across_a_gap(device):
+    model, ids = small_model("mixtral", device), tokens(3, 9, device)
+    mask = padding("gaps", device)
+    inputs = {"attention_mask": mask, "position_ids": (mask.cumsum(1) - 1).clamp(min=0)}
+    rows = [row[real.bool()][None] for row, real in zip(ids, mask, strict=True)]
+    with torch.no_grad():
+        ours = on_rafter(model)(ids, **inputs).logits[mask.bool()]
+        expected = [
+            torch.cat([form(row).logits[0] for row in rows]) for form in (model, exact_form(model))
+        ]
+    assert_within_rounding(ours, *expected)
+
+
 @pytest.mark.parametrize("family", ["llama", "mixtral"])
 def test_sequences_packed_in_a_row(device, family):
     ids = tokens(2, 9, device)

@@ -54,13 +54,16 @@ def _find_layers(model: Any, tensors: dict[str, Matrices]) -> list[StoredLayer]:
         for name, module in model.named_modules()
         if _layers.is_linear(module) or _layers.is_experts(module)
     }
+    other_experts = {name: m for name, m in model.named_modules() if name.endswith(".experts")}
     contents: dict[str, dict[str, Matrices]] = defaultdict(dict)
     for name, value in tensors.items():
-        if owner := _owner(rename_source_key(name, renamings, [])[0], modules, prefix):
+        renamed = rename_source_key(name, renamings, [])[0]
+        if owner := _owner(renamed, modules, prefix):
             contents[owner[0]][owner[1]] = value
         elif is_narrow(value):
             target = rename_source_key(name, renamings, converters, prefix, state)[0]
-            if target in state and state[target].is_floating_point():
+            is_weight = target in state and state[target].is_floating_point()
+            if is_weight or _owner(renamed, other_experts, prefix):
                 raise NotImplementedError(
                     f'tensor "{name}" is quantised; Rafter takes that only for a plain linear '
                     "layer, or for experts that have an experts_implementation"
