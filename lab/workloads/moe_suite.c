@@ -95,7 +95,7 @@ rf_moe_spec rf_moe_random_spec(uint64_t seed) {
   return spec;
 }
 
-typedef enum size_class { QUICK, ORDINARY, GPU_ONLY } size_class;
+typedef enum size_class { QUICK, ORDINARY, GPU_ONLY, GPU_EVERY_PLAN } size_class;
 
 #define SIZES(t, e, k, h, i)                                                                       \
   .tokens = (t), .experts = (e), .top_k = (k), .hidden = (h), .intermediate = (i)
@@ -152,6 +152,14 @@ static const struct {
      {SIZES(600, 5, 3, 64, 64), .given_ids = RAFTER_I64, .padded = true, .shared = 64,
       .shared_gate = true}},
     {"few-rows-a-group", GPU_ONLY, {SIZES(256, 128, 8, 4096, 384)}},
+    /* Blocks draw many tiles each, of both heavy and light experts. */
+    {"drawn-tiles", GPU_EVERY_PLAN, {SIZES(2500, 48, 4, 896, 1024), .load = RF_LOAD_SKEWED}},
+    {"drawn-tiles-fp8",
+     GPU_EVERY_PLAN,
+     {SIZES(2500, 48, 4, 896, 1024), .load = RF_LOAD_SKEWED, .format = RF_EXPERTS_FP8_BLOCKS}},
+    {"drawn-tiles-nvfp4",
+     GPU_ONLY,
+     {SIZES(2500, 48, 4, 896, 1024), .load = RF_LOAD_SKEWED, .format = RF_EXPERTS_NVFP4}},
     {"offsets-past-2^31", GPU_ONLY, {SIZES(40000, 8, 8, 7168, 128)}},
 };
 
@@ -165,7 +173,7 @@ static void describe_case(int index, rf_case *description) {
   }
   snprintf(description->name, sizeof description->name, "%s", cases[index].name);
   description->quick = cases[index].size == QUICK;
-  description->gpu_only = cases[index].size == GPU_ONLY;
+  description->gpu_only = cases[index].size >= GPU_ONLY;
 }
 
 rf_moe_spec rf_moe_case_spec(int index, uint64_t seed) {
@@ -176,7 +184,8 @@ static rafter_status run_case(const rf_rig *rig, int index, rf_outcome *outcome)
   const uint64_t seed = rf_random_bits(rig->seed, (uint64_t)index);
   const bool listed = index < RF_COUNT(cases);
   const rf_moe_spec spec = rf_moe_case_spec(index, seed);
-  return rf_moe_check(rig, &spec, seed, !listed || cases[index].size == ORDINARY, outcome);
+  const size_class size = listed ? cases[index].size : ORDINARY;
+  return rf_moe_check(rig, &spec, seed, size == ORDINARY || size == GPU_EVERY_PLAN, outcome);
 }
 
 const rf_suite rf_moe_suite = {count_cases, describe_case, run_case};

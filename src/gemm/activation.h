@@ -20,7 +20,11 @@ typedef double rf_real;
 /* value * sigmoid(x) */
 RF_INLINE rf_real rf_times_sigmoid(rf_real value, rf_real x) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(value, 1 + __expf(-x));
+  /* The intrinsics would spend three more instructions on results too small to count beside 1. */
+  float power, inverse;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.442695041F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(1 + power));
+  return value * inverse;
 #else
   return value / (1 + exp(-x));
 #endif

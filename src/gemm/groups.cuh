@@ -27,6 +27,11 @@ struct Group {
   }
 };
 
+// The groups whose number of rows is above one bound and at most another.
+struct GroupSizes {
+  int above = 0, most = INT32_MAX;
+};
+
 // A whole warp builds this and makes each call, and all its lanes get the same answers. A lane
 // sums up one run of at most 32 groups, so a search reads one run and needs no shared memory.
 // An end counts as at least the one before it and at most M.
@@ -34,6 +39,7 @@ class GroupTiles {
   const int32_t *ends;
   int groups, m, run_length;
   unsigned height;
+  GroupSizes sizes; // The others count as having no tiles.
   int run_end_row, run_end_tile;
 
   template <typename Join>
@@ -63,12 +69,15 @@ class GroupTiles {
     const int group = run * run_length + place;
     return place < run_length && group < groups ? min(ends[group], m) : 0;
   }
-  __device__ int tiles_of(int rows) const { return (int)((rows + height - 1) / height); }
+  __device__ int tiles_of(int rows) const {
+    return rows > sizes.above && rows <= sizes.most ? (int)((rows + height - 1) / height) : 0;
+  }
 
 public:
-  __device__ GroupTiles(const int32_t *group_ends, int group_count, int rows, int tile_height)
+  __device__ GroupTiles(const int32_t *group_ends, int group_count, int rows, int tile_height,
+                        GroupSizes counted = {})
       : ends(group_ends), groups(group_count), m(rows),
-        run_length((groups + kWarpSize - 1) / kWarpSize), height(tile_height) {
+        run_length((groups + kWarpSize - 1) / kWarpSize), height(tile_height), sizes(counted) {
     constexpr int kAtOnce = 8; // Loads in flight together.
     int row = 0, tiles = 0;
 #pragma unroll 1

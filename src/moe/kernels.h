@@ -14,6 +14,7 @@ enum {
   RF_ROUTE_BLOCK_TOKENS = 8,
   RF_LEAST_CHUNK_SLOTS = 1024, /* More slots are cut into chunks, one for each block. */
   RF_MOST_CHUNKS = 128,
+  RF_TICKET_COUNTERS = 2,
 };
 
 typedef struct rf_dispatch {
@@ -26,6 +27,7 @@ typedef struct rf_dispatch {
   int32_t *rows;     /* [slots]; -1 for a skipped slot. */
   int32_t *sources;  /* [slots]: each row's token. */
   float *row_scales; /* [slots]: each row's weight. NULL unless weights scale the input. */
+  uint32_t *tickets; /* [RF_TICKET_COUNTERS]: zeros, for GEMMs to draw from. Needs chunks. */
 } rf_dispatch;
 
 /* The `chunks` of a dispatch. */

@@ -78,6 +78,7 @@ static rf_dispatch take_dispatch(builder *b, const rf_route_problem *route) {
   rf_dispatch d = {.route = *route, .slots = slots, .chunks = rf_dispatch_chunks(slots)};
   d.chunk_counts = take_words(b, (int64_t)d.chunks * route->experts);
   d.ends = take_words(b, route->experts + 1);
+  if (d.chunks) d.tickets = take_words(b, RF_TICKET_COUNTERS);
   d.rows = take_words(b, slots);
   d.sources = take_words(b, slots);
   if (b->problem->weight_on_input) d.row_scales = take_words(b, slots);
@@ -157,7 +158,8 @@ static rf_dense_matrix add_mlp(builder *b, const char *const names[2], const rf_
                             .grouped = true,
                             .settled = true,
                             .source_rows = rows,
-                            .likely_groups = groups.likely_groups};
+                            .likely_groups = groups.likely_groups,
+                            .tickets = groups.tickets ? groups.tickets + 1 : NULL};
   rf_gemm_problem *down = add_product(b, names[1], mlp->down, rows, gate_up->out, groups);
   if (in_place) share_gemm_workspace(b, gate_up->out.data, down);
   down->out = rf_take_matrix(&b->memory, p->x.dtype, rows, p->hidden);
@@ -196,7 +198,8 @@ size_t rf_moe_list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
                                  .sources = d.sources,
                                  .row_scales = d.row_scales,
                                  .source_rows = tokens,
-                                 .likely_groups = likely_groups(p)};
+                                 .likely_groups = likely_groups(p),
+                                 .tickets = d.tickets};
   combine.routed = add_mlp(&b, (const char *[]){"gate_up", "down"}, &p->experts, d.slots, routed);
   if (p->has_shared) {
     const rf_gemm_groups all = {.ends = &d.ends[d.route.experts],

@@ -115,9 +115,10 @@ __global__ void __launch_bounds__(kThreads) dispatch_place_kernel(const rf_dispa
   __syncthreads();
 
   place_run(d, run, ends, of_warp);
-  if (blockIdx.x == 0)
-    for (int e = (int)threadIdx.x; e <= experts; e += kThreads)
-      d.ends[e] = e < experts ? ends[e] : (int)d.route.tokens;
+  if (blockIdx.x > 0) return;
+  for (int e = (int)threadIdx.x; e <= experts; e += kThreads)
+    d.ends[e] = e < experts ? ends[e] : (int)d.route.tokens;
+  if (d.tickets && threadIdx.x < RF_TICKET_COUNTERS) d.tickets[threadIdx.x] = 0;
 }
 
 } // namespace

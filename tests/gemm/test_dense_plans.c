@@ -119,6 +119,38 @@ static void fp8_swaps_the_operands_for_few_tokens_only(void **state) {
   }
 }
 
+static void both_operand_orders_are_candidates_for_16_bits(void **state) {
+  for (int64_t m = 1; m <= 4096; m *= 4) {
+    const rf_gemm_problem problem = dense_problem(RAFTER_F16, m, 4096, 4096);
+    rf_gemm_plan plans[RF_GEMM_MAX_PLANS];
+    const int count = rf_gemm_sm90_dense_candidates(&test_h100, &problem, plans);
+    int swapped = 0;
+    for (int i = 0; i < count; i++) swapped += plans[i].swap_ab;
+    assert_in_range(swapped, 1, count - 1);
+    if (m <= 16) assert_true(chosen_plan(&problem).swap_ab);
+  }
+}
+
+/* Tiles of 256 by 128 would leave 20 of the 132 SMs idle. */
+static void a_narrower_tile_fills_the_only_wave(void **state) {
+  const rafter_dtype dtypes[] = {RAFTER_BF16, RAFTER_F8_E4M3};
+  for (int i = 0; i < RF_COUNT(dtypes); i++) {
+    const rf_gemm_problem problem = dense_problem(dtypes[i], 512, 7168, 16384);
+    const rf_gemm_plan plan = chosen_plan(&problem);
+    assert_false(plan.swap_ab);
+    assert_int_equal(plan.blocks, 128);
+  }
+}
+
+static void a_pair_that_gathers_shares_its_weights(void **state) {
+  rf_gemm_problem problem = dense_problem(RAFTER_BF16, 32768, 28672, 4096);
+  make_grouped(&problem, 8);
+  const int32_t sources[1] = {0};
+  problem.groups.sources = sources;
+  const rf_gemm_plan plan = chosen_plan(&problem);
+  assert_true(rf_shell_shares_weights(&problem, &plan));
+}
+
 /* The unswapped kernel takes one scale for all of a tile's ups. */
 static void ups_that_straddle_blocks_are_swapped(void **state) {
   rf_gemm_problem problem = dense_problem(RAFTER_F8_E4M3, 8192, 2 * (int64_t)1056, 4096);
@@ -198,6 +230,9 @@ int main(void) {
       cmocka_unit_test(few_weight_rows_split_k),
       cmocka_unit_test(the_tile_holds_the_largest_of_many_groups),
       cmocka_unit_test(fp8_swaps_the_operands_for_few_tokens_only),
+      cmocka_unit_test(both_operand_orders_are_candidates_for_16_bits),
+      cmocka_unit_test(a_narrower_tile_fills_the_only_wave),
+      cmocka_unit_test(a_pair_that_gathers_shares_its_weights),
       cmocka_unit_test(ups_that_straddle_blocks_are_swapped),
       cmocka_unit_test(unaligned_rows_go_to_the_portable_kernel),
       cmocka_unit_test(an_fp8_product_without_a_plan_is_told_why),

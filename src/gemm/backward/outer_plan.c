@@ -28,10 +28,10 @@ static bool suits_hopper(const rf_outer_product *p) {
 
 static bool plan_hopper(const rf_gpu *gpu, const rf_outer_product *product, rf_gemm_plan *plan) {
   const rf_gemm_problem gemm = rf_outer_as_gemm(product);
-  const bool paired = product->n > (int64_t)RF_SHELL_MOST_CONSUMERS * RF_SHELL_CONSUMER_ROWS;
-  if (!rf_shell_plan_grid(gpu, &gemm, RF_SHELL_WIDE_TOKENS, RF_SHELL_MOST_CONSUMERS, 1, paired,
-                          plan))
-    return false;
+  enum { ROWS = RF_SHELL_MOST_CONSUMERS * RF_SHELL_CONSUMER_ROWS };
+  const rf_shell_tile tile = {
+      .tokens = RF_SHELL_WIDE_TOKENS, .rows = ROWS, .splits = 1, .paired = product->n > ROWS};
+  if (!rf_shell_plan_grid(gpu, &gemm, tile, plan)) return false;
   plan->stages = HOPPER_STAGES;
   plan->shared_bytes = gpu->block_shared_bytes;
   return rf_shell_layout_of(&gemm, plan, rf_dense_stage_bytes(&gemm, plan)).bytes <=

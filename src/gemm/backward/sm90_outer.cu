@@ -60,12 +60,20 @@ class OuterOperands : DenseOperands<OuterForm<kType>> {
     for (int step = 0; step < steps.count; step++) {
       const int padding = step ? 0 : steps.padding;
       stages.ring.wait_empty();
-      if (elect_one())
-        request_token_boxes(params, outer.maps.token_map, stages.tokens(), stages.ring.full(),
-                            boxes, kSlabBytes, [&](int box) {
-                              return Coordinates5{tile.first_token + box * RF_DENSE_SLAB, -padding,
-                                                  steps.row(step, padding), 0, 0};
-                            });
+      if (elect_one()) {
+        const Barrier full = stages.ring.full();
+        full.arrive_expecting(boxes * kSlabBytes);
+#pragma unroll 1
+        for (int box = params.paired ? (int)blockIdx.x : 0; box < boxes; box += 1 + params.paired) {
+          const uint32_t to = stages.tokens() + box * kSlabBytes;
+          const Coordinates5 at = {tile.first_token + box * RF_DENSE_SLAB, -padding,
+                                   steps.row(step, padding), 0, 0};
+          if (params.paired)
+            tma_load_multicast(to, outer.maps.token_map, at, full, 0b11);
+          else
+            tma_load(to, outer.maps.token_map, at, full);
+        }
+      }
       stages.ring.advance();
     }
   }
@@ -164,9 +172,8 @@ public:
                      params.consumers * kWarpsPerConsumer * (1 + params.paired));
   }
 
-  __device__ void prefetch(const Tile &, int) {}
-
-  __device__ void load(const Tile &queued, int warp) {
+  __device__ void load(const Tile &queued, int warp, bool is_first) {
+    if (is_first) wait_for_previous_kernel();
     const Tile tile = queued;
     const GroupSteps steps(outer.groups, tile.batch);
     if (warp == 0)
@@ -179,7 +186,8 @@ public:
     const int steps = GroupSteps(outer.groups, tile.batch).count;
     if (steps == 0) return;
     with_width<RF_DENSE_SLAB, kTokens>(uniform(tile.tokens), [&](auto width) {
-      this->template multiply_in_place<decltype(width)::kTokens>(steps, self, sums);
+      this->template multiply_in_place<decltype(width)::kTokens>(
+          steps, stages.weight_slab(self.consumer), stages.token_slab(0), sums);
     });
   }
 
@@ -227,6 +235,7 @@ rafter_status rf_outer_sm90_launch(const rf_outer_product *product, const rf_gem
   OuterSource source = {};
   RF_TRY(describe(gemm, *plan, 0, rf_dense_stage_bytes(&gemm, plan), &params));
   params.token_unit = RF_DENSE_SLAB; // A box of outputs belongs to one tile.
+  params.gathers = true;
   RF_TRY(describe_outer(*product, &source));
   return product->out.dtype == RAFTER_F16
              ? launch_shell<OuterOperands<RAFTER_F16>>(params, source, *plan, stream)

@@ -2,14 +2,15 @@
 // they are gathered; gathered tokens and block scales come by cp.async, from all three warps.
 #pragma once
 
+#include "device/launch.cuh"
 #include "device/wgmma.cuh"
-#include "gemm/sm90/params.cuh"
+#include "gemm/sm90/dense_boxes.cuh"
 
 namespace rf::shell {
 
 struct DenseSource {
   CUtensorMap weight_map, token_map;
-  int box_tokens;
+  int box_tokens, box_rows;
 };
 
 // A stage holds one step of the weights, of the tokens, and of the scales of each.
@@ -24,18 +25,22 @@ struct DenseStages {
       : params(p), first(header.stages()), ring{shared_address(header.operand_barriers), p.stages} {
   }
 
-  __device__ int rows() const { return params.consumers * RF_SHELL_CONSUMER_ROWS; }
   __device__ uint32_t weights() const { return first + ring.stage * params.layout.stage_bytes; }
-  __device__ uint32_t tokens() const { return weights() + rows() * RF_DENSE_STEP_BYTES; }
-  // For wgmma, from a multiple of 64 rows on. All but the last addition stays out of the main loop.
-  __device__ uint64_t weight_descriptor(int slab) const {
+  __device__ uint32_t tokens() const { return weights() + params.tile_rows * RF_DENSE_STEP_BYTES; }
+  // For wgmma, from a row of the stage on. All but the last addition stays out of the main loop.
+  __device__ uint64_t descriptor(int row) const {
     return wgmma_advance(
-        wgmma_descriptor(first + slab * kSlabBytes, Swizzle::k128, 1024, kSlabBytes),
+        wgmma_descriptor(first + row * RF_DENSE_STEP_BYTES, Swizzle::k128, 1024, kSlabBytes),
         ring.stage * params.layout.stage_bytes);
   }
-  __device__ uint64_t token_descriptor(int slab) const {
-    return weight_descriptor(params.consumers + slab);
+  // Moves a descriptor here from the stage before, in fewer steps than a new one takes.
+  __device__ uint64_t follow(uint64_t descriptor) const {
+    const int moved = (ring.stage ? 1 : 1 - ring.stages) * (params.layout.stage_bytes >> 4);
+    return (descriptor & 0xFFFFFFFF00000000) | ((uint32_t)descriptor + moved);
   }
+  // The rows that `descriptor` takes for an operand's 64 from the `slab`-th on.
+  static __device__ int weight_slab(int slab) { return slab * RF_DENSE_SLAB; }
+  __device__ int token_slab(int slab) const { return params.tile_rows + slab * RF_DENSE_SLAB; }
 
   __device__ uint32_t weight_scales() const {
     return tokens() + params.tile_tokens * RF_DENSE_STEP_BYTES;
@@ -80,7 +85,7 @@ struct TokenShare {
 };
 
 // Copies a warp's tokens, four at a time, with eight lanes to a token's step. The stage's barrier
-// completes once they have landed. No proxy fence follows: the loader cannot wait to issue one.
+// completes once they have landed. The consumers then fence, since the loader cannot wait to.
 template <int kTokens, int kElementBytes>
 class TokenGather {
   using Share = TokenShare<kTokens>;
@@ -179,8 +184,8 @@ public:
   __device__ ScaleGather(const Params &params, const Tile &tile, const Share &tokens, int warp,
                          const StepRange &steps)
       : problem(params.problem), share(tokens),
-        copies_weights(warp == 1 && 8 * lane_index() < params.consumers * RF_SHELL_CONSUMER_ROWS),
-        first_step(steps.first), end_step(steps.first + steps.count) {
+        copies_weights(warp == 1 && 8 * lane_index() < params.tile_rows), first_step(steps.first),
+        end_step(steps.first + steps.count) {
     const auto scale_at = [&](const rf_fp8_blocks &blocks, int64_t row, int64_t step) {
       return blocks.values + rf_fp8_block_index(&blocks, tile.batch, row, step * RF_FP8_BLOCK);
     };
@@ -201,48 +206,37 @@ template <typename Form>
 class DenseLoader {
   static constexpr int kStepK = RF_DENSE_STEP_BYTES / Form::kElementBytes;
 
-  const Params &params;
-  const DenseSource &source;
-  DenseStages &stages;
-  const Tile tile;
-
-  __device__ Coordinates5 weight_box(int step, int row) const {
-    const int batch = params.problem.b_dense.batch_stride ? tile.batch : 0;
-    if (Form::kWeightsKStrided) return {row, step * kStepK, 0, 0, batch};
-    if (rf_gemm_is_gated(&params.problem)) return {step * kStepK, 0, 0, row / 16, batch};
-    return {step * kStepK, row, 0, 0, batch};
-  }
-
-  __device__ Coordinates5 token_box(int step, int token) const {
-    const int batch = params.problem.a.batch_stride ? tile.batch : 0;
-    if (Form::kTokensKStrided) return {token, step * kStepK, 0, 0, batch};
-    return {step * kStepK, token, 0, 0, batch};
-  }
-
-  __device__ int weight_boxes() const { return Form::kWeightsKStrided ? params.consumers : 1; }
-
-  __device__ void request_weights(int step) const {
+  static __device__ BoxStream::Operand weights_of(const Params &params, const DenseSource &source,
+                                                  const Tile &tile) {
     // Weights that one tile alone reads should not push the tokens out of L2.
-    const L2Policy policy = tile.weights_shared ? L2Policy::kNormal : L2Policy::kEvictFirst;
-    const Barrier full = stages.ring.full();
-    full.arrive_expecting(stages.rows() * RF_DENSE_STEP_BYTES);
-#pragma unroll 1
-    for (int box = 0; box < weight_boxes(); box++)
-      tma_load(stages.weights() + box * DenseStages::kSlabBytes, source.weight_map,
-               weight_box(step, tile.first_row + box * RF_DENSE_SLAB), full, policy);
+    const bool read_again = uniform(tile.weights_shared);
+    return {source.weight_map,
+            uniform(tile.first_row),
+            source.box_rows,
+            source.box_rows < params.tile_rows ? 2 : 1,
+            params.problem.b_dense.batch_stride ? uniform(tile.batch) : 0,
+            0,
+            Form::kWeightsKStrided,
+            rf_gemm_is_gated(&params.problem),
+            params.shares_weights,
+            read_again ? L2Policy::kNormal : L2Policy::kEvictFirst};
   }
 
-  __device__ void request_tokens(int step, int boxes) const {
-    request_token_boxes(params, source.token_map, stages.tokens(), stages.ring.full(), boxes,
-                        source.box_tokens * RF_DENSE_STEP_BYTES, [&](int box) {
-                          return token_box(step, tile.first_token + box * source.box_tokens);
-                        });
+  static __device__ BoxStream::Operand tokens_of(const Params &params, const DenseSource &source,
+                                                 const Tile &tile) {
+    return {source.token_map,
+            uniform(tile.first_token),
+            source.box_tokens,
+            uniform((int)((unsigned)(tile.tokens - 1) / source.box_tokens) + 1),
+            params.problem.a.batch_stride ? uniform(tile.batch) : 0,
+            params.tile_rows * RF_DENSE_STEP_BYTES,
+            Form::kTokensKStrided,
+            false,
+            params.shares_tokens,
+            L2Policy::kNormal};
   }
 
 public:
-  __device__ DenseLoader(const Params &p, const DenseSource &maps, DenseStages &s, const Tile &t)
-      : params(p), source(maps), stages(s), tile(t) {}
-
   static __device__ bool threads_copy(const rf_gemm_problem &problem) {
     return Form::kBlockScaled || problem.groups.sources;
   }
@@ -252,45 +246,40 @@ public:
     return (problem.groups.sources ? 1 : 2) + (threads_copy(problem) ? kLoaderThreads : 0);
   }
 
-  __device__ void prefetch() const {
-    constexpr int kSteps = 4;
-    const StepRange steps(params);
-#pragma unroll 1
-    for (int step = steps.first; step < steps.first + min(steps.count, kSteps); step++)
-      tma_prefetch_l2(source.weight_map, weight_box(step, tile.first_row));
-  }
-
-  __device__ void load(int warp) const {
+  // The first warp asks TMA for the weights, and the second for the tokens.
+  static __device__ void load(const Params &params, const DenseSource &source, DenseStages &stages,
+                              const Tile &queued, int warp, bool is_first) {
     const rf_gemm_problem &problem = params.problem;
+    const Tile tile = queued;
     const StepRange steps(params);
     const int end = steps.first + steps.count;
+    BoxStream boxes(warp == 0 ? weights_of(params, source, tile) : tokens_of(params, source, tile),
+                    steps.first, kStepK);
+    if (is_first) wait_for_previous_kernel();
     const TokenShare<Form::kTokens> share(problem, tile, warp);
     ScaleGather<Form::kTokens> scales(params, tile, share, warp, steps);
-    const auto load_step = [&](int step, bool copies, auto load_tokens) {
+    const auto load_step = [&](int step, bool requests, bool copies, auto copy_tokens) {
       stages.ring.wait_empty();
-      if (warp == 0 && elect_one()) request_weights(step);
-      load_tokens();
+      if (requests) boxes.request(stages.weights(), stages.ring.full());
+      copy_tokens();
       if constexpr (Form::kBlockScaled) scales.copy_step(stages, step);
       if (copies) stages.ring.full().arrive_after_copies();
       stages.ring.advance();
     };
 
     if (Form::kTokensKStrided || !problem.groups.sources) {
-      const int boxes = (int)((unsigned)(tile.tokens - 1) / source.box_tokens) + 1;
 #pragma unroll 1
       for (int step = steps.first; step < end; step++)
-        load_step(step, Form::kBlockScaled, [&] {
-          if (warp == 1 && elect_one()) request_tokens(step, boxes);
-        });
+        load_step(step, !Form::kBlockScaled || warp < 2, Form::kBlockScaled, [] {});
       return;
     }
     TokenGather<Form::kTokens, Form::kElementBytes> tokens(problem, share, steps.first);
     const int whole_end = min(end, (int)((unsigned)problem.k / kStepK));
 #pragma unroll 1
     for (int step = steps.first; step < whole_end; step++)
-      load_step(step, true, [&] { tokens.copy_step(stages.tokens()); });
+      load_step(step, warp == 0, true, [&] { tokens.copy_step(stages.tokens()); });
     if (whole_end < end)
-      load_step(whole_end, true, [&] {
+      load_step(whole_end, warp == 0, true, [&] {
         tokens.copy_short_step(stages.tokens(), (int)(problem.k % kStepK) * Form::kElementBytes);
       });
   }

@@ -49,18 +49,48 @@ protected:
     release_to_loaders(params, empty, wanted);
   }
 
-  __device__ uint64_t weights_of(ConsumerWarp self) const {
-    return stages.weight_descriptor(self.consumer);
+  // wgmma reads through the async proxy, and cp.async did not write through it.
+  __device__ void fence_gathered_operand() const {
+    if (params.gathers) fence_async_proxy();
   }
 
-  template <int kWidth>
-  __device__ void multiply_in_place(int steps, ConsumerWarp self, Sums &all) {
+  __device__ void wait_for_stage() const {
+    stages.ring.wait_full();
+    fence_gathered_operand();
+  }
+
+  // Spares the wait, if it says yes.
+  __device__ bool stage_is_ready() const {
+    int is_full;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;\n"
+                 "selp.b32 %0, 1, 0, p; }"
+                 : "=r"(is_full)
+                 : "r"(stages.ring.full().address), "r"(stages.ring.lap)
+                 : "memory");
+    fence_gathered_operand();
+    return __all_sync(~0u, is_full);
+  }
+
+  // Passes over a tile that has no tokens for this consumer.
+  __device__ void skip_steps() {
+#pragma unroll 1
+    for (int step = 0; step < params.steps; step++) {
+      stages.ring.wait_full();
+      __syncwarp();
+      release(stages.ring.empty());
+      stages.ring.advance();
+    }
+  }
+
+  // `m_side` and `n_side` are the stage's rows at which wgmma's operands start.
+  template <int kWidth, int kCount>
+  __device__ void multiply_in_place(int steps, int m_side, int n_side, float (&all)[kCount]) {
     auto &sums = reinterpret_cast<float (&)[kWidth / 2]>(all);
     Barrier finished = {0};
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
-      stages.ring.wait_full();
-      issue(sums, weights_of(self), stages.token_descriptor(0), true);
+      wait_for_stage();
+      issue(sums, stages.descriptor(m_side), stages.descriptor(n_side), true);
       wgmma_wait<1>();
       release(finished, step > 0);
       finished = stages.ring.empty();
@@ -74,6 +104,17 @@ protected:
 public:
   static constexpr int kTokens = Form::kTokens;
   using Source = DenseSource;
+
+  template <typename Store>
+  static __device__ void with_output_kind(const Params &params, Store store) {
+    constexpr rafter_dtype kUsualType = Form::kIsFp8 ? RAFTER_BF16 : Form::kType;
+    using Plain = UsualOutputs<kUsualType, RF_ACTIVATION_NONE>;
+    using SwiGlu = UsualOutputs<kUsualType, RF_ACTIVATION_SWIGLU>;
+    if (Plain::describes(params)) return store(Plain());
+    if constexpr (!Form::kTokensKStrided && !Form::kWeightsKStrided)
+      if (SwiGlu::describes(params)) return store(SwiGlu());
+    store(AnyOutputs());
+  }
 
   __device__ DenseOperands(const Params &p, const DenseSource &maps, const Header &header)
       : params(p), source(maps), stages(p, header) {}
@@ -91,30 +132,50 @@ public:
                      params.consumers * kWarpsPerConsumer * (1 + params.paired));
   }
 
-  __device__ void prefetch(const Tile &tile, int warp) {
-    if (warp == 0 && !params.problem.groups.grouped && elect_one())
-      Loader(params, source, stages, tile).prefetch();
-  }
-
-  __device__ void load(const Tile &tile, int warp) {
-    Loader(params, source, stages, tile).load(warp);
+  __device__ void load(const Tile &tile, int warp, bool is_first) {
+    Loader::load(params, source, stages, tile, warp, is_first);
   }
 
   __device__ void multiply(const Tile &tile, ConsumerWarp self, Sums &sums) {
     const int steps = StepRange(params).count;
     if (steps == 0) return;
     with_width<Form::kWidthUnit, kTokens>(uniform(tile.tokens), [&](auto width) {
-      multiply_in_place<decltype(width)::kTokens>(steps, self, sums);
+      multiply_in_place<decltype(width)::kTokens>(steps, stages.weight_slab(self.consumer),
+                                                  stages.token_slab(0), sums);
     });
   }
 
   static __device__ ColumnTransform column_transform(const rf_gemm_problem &problem, int batch,
                                                      int row) {
     if constexpr (!Form::kIsFp8) return rf::column_transform(problem, batch, row, 1);
-    const float of_a = problem.a_scale.values ? 1 : problem.a_scale.constant;
+    const float of_a =
+        scales_each_token(problem.a_scale) ? 1 : rf_row_scale_at(&problem.a_scale, batch, 0);
     return rf::column_transform(problem, batch, row,
                                 of_a * rf_row_scale_at(&problem.b_scale, batch, row));
   }
 };
+
+// With the tokens on the M side, so that a tile can have any multiple of 32 weight rows.
+template <rafter_dtype kType>
+class UnswappedOperands : public DenseOperands<DenseForm<kType, RF_SHELL_WIDE_TOKENS / 2>> {
+  using Base = DenseOperands<DenseForm<kType, RF_SHELL_WIDE_TOKENS / 2>>;
+  using Base::params;
+  using Base::stages;
+
+public:
+  using Base::Base;
+
+  __device__ void multiply(const Tile &tile, ConsumerWarp self,
+                           float (&sums)[RF_SHELL_WIDE_ROWS / 2]) {
+    if (params.steps == 0 || uniform(tile.tokens) <= 64 * self.consumer) return this->skip_steps();
+    with_width<32, RF_SHELL_WIDE_ROWS, 64>(params.tile_rows, [&](auto width) {
+      this->template multiply_in_place<decltype(width)::kTokens>(
+          params.steps, stages.token_slab(self.consumer), stages.weight_slab(0), sums);
+    });
+  }
+};
+
+template <rafter_dtype kType>
+constexpr int kUnswappedRows<UnswappedOperands<kType>> = RF_SHELL_WIDE_ROWS;
 
 } // namespace rf::shell

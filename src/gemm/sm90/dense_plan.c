@@ -11,7 +11,9 @@ enum {
 };
 
 static const int tile_heights[] = {16, 32, 64, 128, 160, 192, 256};
-static const int k_splits[] = {1, 2, 3, 4, 6, 8};
+static const int unswapped_heights[] = {64, 128, 192, 256};
+static const int unswapped_widths[] = {64, 96, 112, 128, 160, 192, 224, 256};
+static const int k_splits[] = {2, 3, 4, 6, 8};
 
 static int element_bytes(const rf_gemm_problem *problem) { return rf_gemm_is_fp8(problem) ? 1 : 2; }
 
@@ -43,6 +45,15 @@ const char *rf_dense_obstacle(const rf_gemm_problem *problem) {
   return NULL;
 }
 
+static int64_t mean_tokens(const rf_gemm_problem *problem) {
+  return problem->m / (problem->groups.grouped ? rf_max(problem->groups.likely_groups, 1) : 1);
+}
+
+/* They only stream their weights, which the plainest kernel does best. */
+static bool has_small_groups(const rf_gemm_problem *problem) {
+  return problem->groups.grouped && mean_tokens(problem) <= RF_SHELL_NARROW_TOKENS;
+}
+
 /* A tile is no candidate if the next lower one holds every token, or if it takes many of its kind.
  */
 static bool height_suits(const rf_gemm_problem *problem, int index) {
@@ -50,9 +61,9 @@ static bool height_suits(const rf_gemm_problem *problem, int index) {
   /* A kernel whose K is strided has fewer widths of instruction. */
   const int unit = problem->a.k_strided ? RF_DENSE_SLAB : problem->b_dense.k_strided ? 32 : 16;
   if (height % unit != 0) return false;
+  if (rf_gemm_is_fp8(problem) && height > RF_DENSE_SWAPPED_FP8_TOKENS) return false;
   const int lower = index > 0 ? tile_heights[index - 1] / unit * unit : 0;
-  const int64_t groups = problem->groups.grouped ? rf_max(problem->groups.likely_groups, 1) : 1;
-  return problem->m > lower && (height >= 64 || problem->m / groups <= 8 * (int64_t)height);
+  return problem->m > lower && (height >= 64 || mean_tokens(problem) <= 8 * (int64_t)height);
 }
 
 /* As many stages as fit beside the staging of a whole tile, or else of a round. */
@@ -84,6 +95,7 @@ static double predict(const rf_gpu *gpu, const rf_gemm_problem *problem, const r
       .stages = plan->stages,
       .swapped = plan->swap_ab,
       .paired = rf_shell_is_paired(plan),
+      .shares_weights = rf_shell_shares_weights(problem, plan),
       .shares_sm = plan->variant == RF_DENSE_NARROW,
       .promotes = rf_gemm_is_fp8(problem),
       .block_scaled = problem->b_blocks.block_rows != 0,
@@ -93,48 +105,104 @@ static double predict(const rf_gpu *gpu, const rf_gemm_problem *problem, const r
   return rf_dense_gemm_us(gpu, &work);
 }
 
-static bool can_unswap(const rf_gemm_problem *problem, const rf_gemm_plan *plan) {
-  const bool ups_straddle_blocks = problem->b_blocks.block_rows && rf_gemm_is_gated(problem) &&
-                                   !problem->interleaved && problem->n % RF_FP8_BLOCK != 0;
-  return plan->tile_m % 64 == 0 && plan->tile_n == 2 * RF_SHELL_CONSUMER_ROWS &&
-         plan->k_splits == 1 && !ups_straddle_blocks;
+/* Each consumer has registers for 64 tokens by 256 rows, or in FP8 for twice 64 by 128. */
+static bool unswapped_tile_suits(const rf_gemm_problem *problem, rf_shell_tile tile) {
+  const bool fp8 = rf_gemm_is_fp8(problem);
+  if (problem->a.k_strided || problem->b_dense.k_strided || problem->preactivations.dtype)
+    return false;
+  if (fp8 ? tile.rows > RF_DENSE_FP8_ROWS
+          : tile.tokens > RF_SHELL_WIDE_TOKENS / 2 || tile.rows % 32 != 0)
+    return false;
+  if (problem->m <= tile.tokens - RF_SHELL_CONSUMER_ROWS || has_small_groups(problem)) return false;
+  /* Other widths serve to fill the last wave. The host does not know its size for groups, and low
+   * tiles wait for memory whether it is full or not. */
+  if (problem->groups.grouped && tile.rows % RF_DENSE_FP8_ROWS != 0) return false;
+  if (tile.tokens <= RF_SHELL_NARROW_TOKENS && tile.rows % RF_SHELL_CONSUMER_ROWS != 0)
+    return false;
+  if (!problem->b_blocks.block_rows) return true;
+  /* The kernel takes one scale for all of a tile's rows, or one for its gates and one for its ups.
+   */
+  const bool ups_straddle_blocks =
+      rf_gemm_is_gated(problem) && !problem->interleaved && problem->n % RF_FP8_BLOCK != 0;
+  return tile.rows == RF_FP8_BLOCK && !ups_straddle_blocks;
 }
 
-static bool plan_tile(const rf_gpu *gpu, const rf_gemm_problem *problem, int height, int consumers,
-                      int splits, bool paired, rf_gemm_plan *plan) {
-  if (splits > 1 && rf_dense_steps(problem) < (int64_t)splits * FEWEST_SPLIT_STEPS) return false;
-  if (!rf_shell_plan_grid(gpu, problem, height, consumers, splits, paired, plan)) return false;
+static bool pair_suits(const rf_gemm_problem *problem, const rf_gemm_plan *plan) {
+  if (plan->tile_m < RF_SHELL_NARROW_TOKENS || has_small_groups(problem)) return false;
+  /* Threads copy block scales for each block, and a pair would wait for the slower one. */
+  if (problem->b_blocks.block_rows && problem->groups.grouped) return false;
+  if (!rf_shell_shares_weights(problem, plan)) return true;
+  /* Weights whose K is strided come 64 rows to a box, and each block needs a box to bring. */
+  return problem->m > plan->tile_m &&
+         !(problem->b_dense.k_strided && plan->tile_n == RF_DENSE_SLAB);
+}
+
+static bool plan_tile(const rf_gpu *gpu, const rf_gemm_problem *problem, rf_shell_tile tile,
+                      rf_gemm_plan *plan) {
+  if (tile.splits > 1 && rf_dense_steps(problem) < (int64_t)tile.splits * FEWEST_SPLIT_STEPS)
+    return false;
+  if (!rf_shell_plan_grid(gpu, problem, tile, plan)) return false;
+  if (tile.paired && !pair_suits(problem, plan)) return false;
   const int most_narrow =
       rf_gemm_is_fp8(problem) ? RF_DENSE_NARROW_FP8_TOKENS : RF_SHELL_NARROW_TOKENS;
-  const bool narrow = height <= most_narrow && !problem->a.k_strided && !problem->b_dense.k_strided;
+  const bool narrow = tile.tokens <= most_narrow && !tile.unswapped && !tile.paired &&
+                      !problem->a.k_strided && !problem->b_dense.k_strided;
   plan->variant = narrow ? RF_DENSE_NARROW : RF_DENSE_WIDE;
-  plan->swap_ab = !rf_gemm_is_fp8(problem) || height <= RF_DENSE_SWAPPED_FP8_TOKENS;
-  if (!plan->swap_ab && !can_unswap(problem, plan)) return false;
   if (!fit_stages(gpu, problem, plan)) return false;
   plan->predicted_us = predict(gpu, problem, plan);
   /* Two blocks of half an SM may land on the same one, and leave another idle to the end. */
-  if (narrow && splits == 1 && plan->predicted_us > LONGEST_SHARED_SM_US)
+  if (narrow && tile.splits == 1 && plan->predicted_us > LONGEST_SHARED_SM_US)
     plan->shared_bytes += RESERVED_SHARED_BYTES;
   return true;
 }
 
-int rf_gemm_sm90_dense_candidates(const rf_gpu *gpu, const rf_gemm_problem *problem,
-                                  rf_gemm_plan *plans) {
-  _Static_assert(RF_COUNT(tile_heights) * RF_SHELL_MOST_CONSUMERS * (RF_COUNT(k_splits) + 1) <=
-                     RF_GEMM_MAX_PLANS,
-                 "every tile and split must fit the list");
-  if (rf_dense_obstacle(problem)) return 0;
+static int plan_alone_and_paired(const rf_gpu *gpu, const rf_gemm_problem *problem,
+                                 rf_shell_tile tile, rf_gemm_plan *plans) {
+  tile.splits = 1;
+  const int count = plan_tile(gpu, problem, tile, plans);
+  tile.paired = true;
+  return count + plan_tile(gpu, problem, tile, &plans[count]);
+}
+
+static int swapped_candidates(const rf_gpu *gpu, const rf_gemm_problem *problem,
+                              rf_gemm_plan *plans) {
   int count = 0;
   for (int index = 0; index < RF_COUNT(tile_heights); index++) {
     if (!height_suits(problem, index)) continue;
-    const int height = tile_heights[index];
     for (int consumers = 1; consumers <= RF_SHELL_MOST_CONSUMERS; consumers++) {
-      for (int i = 0; i < RF_COUNT(k_splits); i++)
-        count += plan_tile(gpu, problem, height, consumers, k_splits[i], false, &plans[count]);
-      /* Only TMA can write to two blocks at once. */
-      if (height > RF_SHELL_NARROW_TOKENS && !problem->groups.sources)
-        count += plan_tile(gpu, problem, height, consumers, 1, true, &plans[count]);
+      rf_shell_tile tile = {.tokens = tile_heights[index],
+                            .rows = consumers * RF_SHELL_CONSUMER_ROWS};
+      count += plan_alone_and_paired(gpu, problem, tile, &plans[count]);
+      for (int i = 0; i < RF_COUNT(k_splits); i++) {
+        tile.splits = k_splits[i];
+        count += plan_tile(gpu, problem, tile, &plans[count]);
+      }
     }
   }
   return count;
+}
+
+static int unswapped_candidates(const rf_gpu *gpu, const rf_gemm_problem *problem,
+                                rf_gemm_plan *plans) {
+  int count = 0;
+  for (int i = 0; i < RF_COUNT(unswapped_heights); i++)
+    for (int j = 0; j < RF_COUNT(unswapped_widths); j++) {
+      const rf_shell_tile tile = {
+          .tokens = unswapped_heights[i], .rows = unswapped_widths[j], .unswapped = true};
+      if (unswapped_tile_suits(problem, tile))
+        count += plan_alone_and_paired(gpu, problem, tile, &plans[count]);
+    }
+  return count;
+}
+
+int rf_gemm_sm90_dense_candidates(const rf_gpu *gpu, const rf_gemm_problem *problem,
+                                  rf_gemm_plan *plans) {
+  /* 16-bit operands have all the swapped heights, and half of the unswapped ones. */
+  _Static_assert(RF_COUNT(tile_heights) * RF_SHELL_MOST_CONSUMERS * (RF_COUNT(k_splits) + 2) +
+                         RF_COUNT(unswapped_heights) / 2 * (RF_COUNT(unswapped_widths) - 1) * 2 <=
+                     RF_GEMM_MAX_PLANS,
+                 "every tile and split must fit the list");
+  if (rf_dense_obstacle(problem)) return 0;
+  const int count = swapped_candidates(gpu, problem, plans);
+  return count + unswapped_candidates(gpu, problem, &plans[count]);
 }

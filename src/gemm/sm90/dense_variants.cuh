@@ -20,10 +20,11 @@ struct DenseCall {
 template <rafter_dtype kType, int kTokens, bool kAKStrided = false, bool kBKStrided = false>
 using Operands16 = DenseOperands<DenseForm<kType, kTokens, kAKStrided, kBKStrided>>;
 
-// Only the usual layout has a narrow kernel.
+// Only the usual layout has a narrow kernel, and an unswapped one.
 template <rafter_dtype kType>
 rafter_status run_16_bit(const DenseCall &call) {
   constexpr int kWide = RF_SHELL_WIDE_TOKENS;
+  if (!call.plan.swap_ab) return call.run<UnswappedOperands<kType>>();
   const bool a_strided = call.params.problem.a.k_strided;
   if (call.params.problem.b_dense.k_strided)
     return a_strided ? call.run<Operands16<kType, kWide, true, true>>()

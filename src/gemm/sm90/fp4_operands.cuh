@@ -73,11 +73,13 @@ class Fp4Operands {
 #pragma unroll 1
     for (int slab = steps.first * kSlabsPerStep; slab < end_slab; slab += kSlabsPerStage) {
       tokens.wait_empty();
-      if (elect_one())
-        request_token_boxes(
-            params, source.token_map, token_stage(), tokens.full(), boxes, box_bytes, [&](int box) {
-              return Coordinates5{0, first_token + box * source.box_tokens, slab, 0, 0};
-            });
+      if (elect_one()) {
+        tokens.full().arrive_expecting(boxes * box_bytes);
+#pragma unroll 1
+        for (int box = 0; box < boxes; box++)
+          tma_load(token_stage() + box * box_bytes, source.token_map,
+                   {0, first_token + box * source.box_tokens, slab, 0, 0}, tokens.full());
+      }
       tokens.advance();
       if (!started) named_barrier_sync(kFirstWeightsIssued, loader_warps() * kWarpSize);
       started = true;
@@ -101,6 +103,11 @@ public:
   static constexpr int kTokens = kMostTokens;
   using Source = Fp4Source;
 
+  template <typename Store>
+  static __device__ void with_output_kind(const Params &, Store store) {
+    store(AnyOutputs());
+  }
+
   __device__ Fp4Operands(const Params &p, const Fp4Source &from, const Header &header)
       : params(p), source(from), first_stage(header.stages()),
         weights{shared_address(header.operand_barriers), p.stages},
@@ -119,10 +126,8 @@ public:
     tokens.init(1, consumer_warps);
   }
 
-  // A group's tiles are known only once the previous kernel has ended.
-  __device__ void prefetch(const Tile &, int) const {}
-
-  __device__ void load(const Tile &tile, int warp) {
+  __device__ void load(const Tile &tile, int warp, bool is_first) {
+    if (is_first) wait_for_previous_kernel();
     if (warp < params.consumers)
       load_weights(tile, warp);
     else

@@ -102,8 +102,10 @@ static rf_sm90_gemm_work work_of(const rf_gemm_problem *problem, const rf_gemm_p
 /* What the two kernels that follow a pass over the activations have in common. */
 static bool plan_packed(const rf_gpu *gpu, const rf_gemm_problem *problem, int tokens,
                         int consumers, int splits, rf_gemm_plan *plan) {
+  const rf_shell_tile tile = {
+      .tokens = tokens, .rows = consumers * RF_SHELL_CONSUMER_ROWS, .splits = splits};
   if (rf_fp4_packed_pitch(problem) / RF_FP4_STEP_K < splits ||
-      !rf_shell_plan_grid(gpu, problem, tokens, consumers, splits, false, plan))
+      !rf_shell_plan_grid(gpu, problem, tile, plan))
     return false;
   plan->pack_activations = true;
   plan->launches = 2;

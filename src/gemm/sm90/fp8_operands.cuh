@@ -23,8 +23,9 @@ class SwappedFp8Operands : public DenseOperands<Fp8Form<kMostTokens, kBlockScale
   template <int kCount>
   __device__ DenseStages start_step(ConsumerWarp self, float (&partial)[kCount]) {
     const DenseStages stage = stages;
-    stages.ring.wait_full();
-    Base::issue(partial, this->weights_of(self), stages.token_descriptor(0), false);
+    this->wait_for_stage();
+    Base::issue(partial, stages.descriptor(stages.weight_slab(self.consumer)),
+                stages.descriptor(stages.token_slab(0)), false);
     stages.ring.advance();
     return stage;
   }
@@ -97,54 +98,74 @@ public:
 template <bool kBlockScaled>
 class UnswappedFp8Operands : public DenseOperands<Fp8Form<RF_SHELL_WIDE_TOKENS, kBlockScaled>> {
   using Base = DenseOperands<Fp8Form<RF_SHELL_WIDE_TOKENS, kBlockScaled>>;
+  using Base::params;
   using Base::stages;
-  static constexpr int kCount = 64; // A thread's sums for 64 tokens.
+  static constexpr int kCount = RF_DENSE_FP8_ROWS / 2; // A thread's sums for 64 tokens.
 
-  __device__ void multiply_piece(ConsumerWarp self, int piece, bool is_last, float *sums) {
-    float partial[kCount]; // The first product overwrites it.
-    Base::issue(partial, stages.token_descriptor(2 * piece + self.consumer),
-                stages.weight_descriptor(0), false);
-    // [gate or up][upper or lower token]. The tile's gates lie in one block, and so do its ups.
-    float scales[4] = {1, 1, 1, 1};
-    if constexpr (kBlockScaled) {
-      const uint32_t of_tokens = stages.token_scales() + 4 * (128 * piece + self.upper_row());
-      const float2 of_rows = load_scales(stages.weight_scales());
-      const float upper = __uint_as_float(load_shared(of_tokens));
-      const float lower = __uint_as_float(load_shared(of_tokens + 4 * 8));
-      scales[0] = of_rows.x * upper, scales[1] = of_rows.x * lower;
-      scales[2] = of_rows.y * upper, scales[3] = of_rows.y * lower;
-      pin_registers(scales);
-    }
-    wgmma_wait<0>();
-    pin_registers(partial);
-    this->release(stages.ring.empty(), is_last);
+  // [gate or up][upper or lower token]. The tile's gates lie in one block, and so do its ups.
+  __device__ void read_scales(int upper_token, float (&scales)[4]) const {
+    const uint32_t of_tokens = stages.token_scales() + 4 * upper_token;
+    const float2 of_rows = load_scales(stages.weight_scales());
+    const float upper = __uint_as_float(load_shared(of_tokens));
+    const float lower = __uint_as_float(load_shared(of_tokens + 4 * 8));
+    scales[0] = of_rows.x * upper, scales[1] = of_rows.x * lower;
+    scales[2] = of_rows.y * upper, scales[3] = of_rows.y * lower;
+    pin_registers(scales);
+  }
+
+  // The other consumer's products leave time for a promotion and little else. So the next stage is
+  // looked at, and its descriptor worked out, while this one's own products run.
+  template <int kRows, int kPieces>
+  __device__ void multiply_steps(ConsumerWarp self, float (&sums)[2 * kCount]) {
+    uint64_t weights = stages.descriptor(stages.weight_slab(0));
+    uint64_t tokens = stages.descriptor(stages.token_slab(self.consumer));
+    bool is_ready = false;
+#pragma unroll 1
+    for (int step = params.steps; step > 0; step--) {
+      if (__builtin_expect(!is_ready, false)) this->wait_for_stage();
 #pragma unroll
-    for (int i = 0; i < kCount; i++) sums[i] = fmaf(partial[i], scales[i / 2 % 4], sums[i]);
+      for (int piece = 0; piece < kPieces; piece++) {
+        const bool is_last = piece == kPieces - 1;
+        const Barrier empty = stages.ring.empty();
+        float partial[kRows / 2], scales[4] = {}; // The first product overwrites `partial`.
+        Base::issue(partial, wgmma_advance(tokens, 2 * piece * DenseStages::kSlabBytes), weights,
+                    false);
+        if constexpr (kBlockScaled) read_scales(128 * piece + self.upper_row(), scales);
+        if (is_last) {
+          stages.ring.advance();
+          weights = stages.follow(weights), tokens = stages.follow(tokens);
+          is_ready = this->stage_is_ready();
+        }
+        wgmma_wait<0>();
+        pin_registers(partial);
+        if (is_last) this->release(empty);
+        float *const own = sums + piece * kCount;
+#pragma unroll
+        for (int i = 0; i < kRows / 2; i++)
+          own[i] = kBlockScaled ? fmaf(partial[i], scales[i / 2 % 4], own[i]) : own[i] + partial[i];
+        pin_registers(sums);
+      }
+    }
   }
 
 public:
   using Base::Base;
 
   __device__ void multiply(const Tile &tile, ConsumerWarp self, float (&sums)[2 * kCount]) {
-    const int own_tokens = uniform(tile.tokens) - 64 * self.consumer;
-#pragma unroll 1
-    for (int step = this->params.steps; step > 0; step--) {
-      stages.ring.wait_full();
-      if (own_tokens <= 0) {
-        __syncwarp();
-        this->release(stages.ring.empty());
-      } else {
-        multiply_piece(self, 0, own_tokens <= 128, sums);
-        pin_registers(sums);
-        if (own_tokens > 128) multiply_piece(self, 1, true, sums + kCount);
-        pin_registers(sums);
-      }
-      stages.ring.advance();
-    }
+    const int pieces = (uniform(tile.tokens) + 63) / 64;
+    if (pieces <= self.consumer) return this->skip_steps();
+    // A tile with block scales has the rows of a block.
+    with_width<kBlockScaled ? RF_DENSE_FP8_ROWS : 16, RF_DENSE_FP8_ROWS, 64>(
+        params.tile_rows, [&](auto width) {
+          if (pieces > 2 + self.consumer)
+            multiply_steps<decltype(width)::kTokens, 2>(self, sums);
+          else
+            multiply_steps<decltype(width)::kTokens, 1>(self, sums);
+        });
   }
 };
 
 template <bool kBlockScaled>
-constexpr bool kSwapsOperands<UnswappedFp8Operands<kBlockScaled>> = false;
+constexpr int kUnswappedRows<UnswappedFp8Operands<kBlockScaled>> = RF_DENSE_FP8_ROWS;
 
 } // namespace rf::shell

@@ -1,18 +1,19 @@
 // The shell of the Hopper GEMMs: the warps' roles, around a policy that knows the operands.
 // See docs/gemm-kernels.md.
 //
-// The weights are wgmma's M side and the tokens its N. In the first warpgroup one warp finds tiles
-// and three load them; each further warpgroup is a consumer of 64 weight rows. A policy has:
+// In the first warpgroup one warp finds tiles and three load them. Each further warpgroup is a
+// consumer, with 64 of wgmma's M side: weight rows, unless the policy says otherwise. A policy has:
 //
-//   kTokens                   the most tokens of a tile
-//   Source                    its part of the kernel's parameters
+//   kTokens                     the most tokens of a tile
+//   Source                      its part of the kernel's parameters
 //   Operands(params, source, header)
-//   init()                    one warp sets up its barriers
-//   loader_warps()            how many of the three it needs
-//   prefetch(tile, warp)      before the previous kernel has ended, for the first tile
-//   load(tile, warp)          fills stages with the block's steps of a tile
+//   init()                      one warp sets up its barriers
+//   loader_warps()              how many of the three it needs
+//   load(tile, warp, is_first)  fills stages with the block's steps of a tile; for the first tile,
+//                               it waits for the previous kernel
 //   multiply(tile, warp, sums)  adds those steps to a consumer's sums, laid out as wgmma does
-//   column_transform(problem, batch, weight row), which is static
+//   static column_transform(problem, batch, weight row)
+//   static with_output_kind(params, store), which gives `store` AnyOutputs or a UsualOutputs
 #pragma once
 
 #include "device/wgmma.cuh"
@@ -21,9 +22,16 @@
 
 namespace rf::shell {
 
-// A policy that says false puts the tokens on the M side, has two consumers, and never splits K.
+// Zero unless a policy puts the tokens on the M side, and then the most weight rows of its tiles.
+// Such a policy never splits K.
 template <typename Operands>
-constexpr bool kSwapsOperands = true;
+constexpr int kUnswappedRows = 0;
+
+// Of one thread.
+template <typename Operands>
+constexpr int kSums =
+    kUnswappedRows<Operands> ? Operands::kTokens * kUnswappedRows<Operands> / (2 * kWarpgroupSize)
+                             : Operands::kTokens / 2;
 
 // A policy that says true has store(tile, warp, sums) in place of the epilogue, and never splits K.
 template <typename Operands>
@@ -34,52 +42,64 @@ struct Width {
   static constexpr int kTokens = kValue;
 };
 
-// Calls `body` with the least multiple of kUnit that covers `tokens`, or with kWidth, as a
-// constant.
-template <int kUnit, int kWidth, typename Body>
+// Calls `body` with the least multiple of kUnit from kLeast on that covers `tokens`, or with
+// kWidth, as a constant.
+template <int kUnit, int kWidth, int kLeast = kUnit, typename Body>
 __device__ __forceinline__ void with_width(int tokens, Body body) {
-  if constexpr (kWidth > kUnit)
-    if (tokens <= kWidth - kUnit) return with_width<kUnit, kWidth - kUnit>(tokens, body);
+  if constexpr (kWidth - kUnit >= kLeast)
+    if (tokens <= kWidth - kUnit) return with_width<kUnit, kWidth - kUnit, kLeast>(tokens, body);
   body(Width<kWidth>());
 }
 
 template <typename Operands>
 __device__ void load_tiles(Operands &operands, TileQueue &queue, int warp) {
-  bool started = false;
-  queue.for_each([&](const Tile &tile) {
-    if (!started) {
-      operands.prefetch(tile, warp);
-      wait_for_previous_kernel();
-    }
-    started = true;
-    operands.load(tile, warp);
-  });
+#pragma unroll 1
+  for (bool is_first = true; queue.wait_for_tile(); queue.pop(), is_first = false)
+    operands.load(queue.front(), warp, is_first);
   copy_async_commit();
   copy_async_wait<0>();
 }
 
+template <typename Operands, int kCount>
+__device__ __forceinline__ void store_tile(const Params &params, const Header &header,
+                                           const Tile &tile, const float (&sums)[kCount]) {
+  const ConsumerWarp self = ConsumerWarp::of_this_thread();
+  if constexpr (kUnswappedRows<Operands> > 0) {
+    Operands::with_output_kind(params, [&](auto kind) {
+      UnswappedEpilogue<decltype(kind)>(params, header, tile, self)
+          .template store<kUnswappedRows<Operands>>(sums);
+    });
+  } else if (params.splits == 1) {
+    Operands::with_output_kind(params, [&](auto kind) {
+      Epilogue<decltype(kind)>(params, header, tile, self).store(sums);
+    });
+  } else {
+    const SplitSums split(params, header, tile, self);
+    split.send(sums);
+    Operands::with_output_kind(params, [&](auto kind) {
+      split.add_and_store(Epilogue<decltype(kind)>(params, header, tile, self));
+    });
+  }
+}
+
 template <typename Operands>
-__device__ void consume_tiles(const Params &params, const Header &header, Operands &operands,
-                              TileQueue &queue, ConsumerWarp self) {
+__device__ __forceinline__ void consume_tiles(const Params &params, const Header &header,
+                                              Operands &operands, TileQueue &queue) {
+  const ConsumerWarp self = ConsumerWarp::of_this_thread();
   wait_for_previous_kernel();
   allow_next_kernel();
-  queue.for_each([&](const Tile &tile) {
-    float sums[Operands::kTokens / 2] = {};
+#pragma unroll 1
+  for (; queue.wait_for_tile(); queue.pop()) {
+    const Tile &tile = queue.front();
+    float sums[kSums<Operands>] = {};
     pin_registers(sums);
     operands.multiply(tile, self, sums);
     queue.wait_for_factors();
-    if constexpr (kStoresItself<Operands>) {
+    if constexpr (kStoresItself<Operands>)
       operands.store(tile, self, sums);
-    } else if constexpr (!kSwapsOperands<Operands>) {
-      UnswappedEpilogue(params, header, tile, self).store(sums);
-    } else if (const Epilogue epilogue(params, header, tile, self); params.splits == 1) {
-      epilogue.store(sums);
-    } else {
-      const SplitSums split(params, header, tile, self);
-      split.send(sums);
-      split.add_and_store(epilogue);
-    }
-  });
+    else
+      store_tile<Operands>(params, header, tile, sums);
+  }
   bulk_wait_until_read();
 }
 
@@ -114,21 +134,20 @@ __global__ __launch_bounds__((1 + RF_SHELL_MOST_CONSUMERS) * kWarpgroupSize,
   }
   fence_barrier_init();
   __syncthreads();
-  if (params.paired) sync_cluster();
+  if (params.paired) cluster_arrive();
+  if (params.paired && warp > 0) cluster_wait();
 
   // A block of a pair stays until the other has made its last arrival at this one's barriers.
   if (warp < kWarpsPerConsumer) {
     if constexpr (kIsWide<Operands>) release_registers<kLoaderRegisters>();
     if (warp == 0)
-      schedule<Operands>(params, queue);
+      schedule<Operands>(params, header, queue);
     else if (warp <= operands.loader_warps())
       load_tiles(operands, queue, warp - 1);
     if (gridDim.x > 1) sync_cluster();
   } else {
     if constexpr (kIsWide<Operands>) claim_registers<kConsumerRegisters>();
-    consume_tiles(
-        params, header, operands, queue,
-        {(int)((unsigned)warp / kWarpsPerConsumer) - 1, (int)((unsigned)warp % kWarpsPerConsumer)});
+    consume_tiles(params, header, operands, queue);
     if (params.paired) sync_cluster();
   }
 }

@@ -38,7 +38,7 @@ inline void pair_gates_with_ups(const rf_gemm_problem &problem, TensorMapShape *
 inline int box_tokens_of(const rf_gemm_problem &problem, const rf_gemm_plan &plan) {
   if (problem.a.k_strided) return RF_DENSE_SLAB;
   if (problem.groups.grouped) return (int)rf_max(plan.tile_m / 4, RF_SHELL_TOKEN_UNIT);
-  return rf_shell_is_paired(&plan) ? plan.tile_m / 2 : plan.tile_m;
+  return rf_shell_shares_tokens(&problem, &plan) ? plan.tile_m / 2 : plan.tile_m;
 }
 
 } // namespace rf::shell

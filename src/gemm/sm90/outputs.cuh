@@ -23,6 +23,15 @@ __device__ inline int lane_in_quad() { return (int)(threadIdx.x % 4); }
 struct ConsumerWarp {
   int consumer, warp;
 
+  // Each call reads anew. What an epilogue derives from it is then not kept through the main loop,
+  // which has no registers to spare.
+  static __device__ ConsumerWarp of_this_thread() {
+    unsigned thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    const unsigned index = uniform((int)(thread / kWarpSize));
+    return {(int)(index / kWarpsPerConsumer) - 1, (int)(index % kWarpsPerConsumer)};
+  }
+
   // Of wgmma's M side, counted through the consumers. The thread's lower row is 8 further on.
   __device__ int upper_row() const {
     return consumer * RF_SHELL_CONSUMER_ROWS + 16 * warp + quad_index();
@@ -55,7 +64,31 @@ __device__ void activate(rf_activation activation, float (&units)[kCount]) {
   for (float &value : units) value = rf_activate(RF_ACTIVATION_RELU2, 0, value);
 }
 
+// What an epilogue has to know of the outputs. Its code runs once for a tile, so it waits for every
+// instruction that it jumps to, and the jumps over other types and activations would take most of
+// its time. So the usual outputs have code of their own, in which these answers are constants.
+struct AnyOutputs {
+  static __device__ rafter_dtype dtype(const Params &p) { return p.problem.out.dtype; }
+  static __device__ rf_activation activation(const Params &p) { return p.problem.activation; }
+  static __device__ bool aligned(const Params &p) { return p.out_aligned; }
+  static __device__ bool keeps_preactivations(const Params &p) {
+    return p.problem.preactivations.dtype;
+  }
+};
+
+template <rafter_dtype kType, rf_activation kActivation>
+struct UsualOutputs {
+  static __device__ bool describes(const Params &p) {
+    return (p.usual_dtype == kType) & (p.problem.activation == kActivation);
+  }
+  static __device__ rafter_dtype dtype(const Params &) { return kType; }
+  static __device__ rf_activation activation(const Params &) { return kActivation; }
+  static __device__ bool aligned(const Params &) { return true; }
+  static __device__ bool keeps_preactivations(const Params &) { return false; }
+};
+
 // A consumer's way out. Each place of its staging area holds a token's outputs of 64 weight rows.
+template <typename Kind>
 class Outputs {
   const Params &params;
   const int batch, first_token;
@@ -101,8 +134,8 @@ public:
         staging(shared_address(&header) + p.layout.staging +
                 consumer * p.layout.staging_tokens * pitch) {}
 
-  __device__ bool gated() const { return rf_gemm_is_gated(&params.problem); }
-  __device__ bool staged() const { return params.problem.out.dtype != RAFTER_F32; }
+  __device__ bool gated() const { return Kind::activation(params) >= RF_ACTIVATION_SWIGLU; }
+  __device__ bool staged() const { return Kind::dtype(params) != RAFTER_F32; }
   __device__ int column_of(int weight_row) const { return gated() ? weight_row / 2 : weight_row; }
 
   // Tokens count within the tile.
@@ -118,30 +151,41 @@ public:
   // rows.
   template <bool kTranspose, int kCount>
   __device__ void stage(const float (&units)[kCount], int place, int rows_16, int tokens) const {
-    if (params.problem.out.dtype == RAFTER_BF16)
+    if (Kind::dtype(params) == RAFTER_BF16)
       stage_as<RAFTER_BF16, kTranspose>(units, place, rows_16, tokens);
     else
       stage_as<RAFTER_F16, kTranspose>(units, place, rows_16, tokens);
   }
 
-  // Lane 0 starts the store, and bulk_wait_until_read then tells it when the places are free.
-  __device__ void store_box(int token, int column, int place) const {
+  // Lane 0 starts the stores, and bulk_wait_until_read then tells it when the places are free. Each
+  // further box has the next 64 weight rows.
+  template <int kBoxes = 1>
+  __device__ void store_boxes(int token, int column, int place, int box_places = 0) const {
     if (lane_index() != 0) return;
     const int matrix = params.problem.out.batch_stride ? batch : 0;
-    tma_store(params.out_map, {column, first_token + token, 0, 0, matrix}, staging + place * pitch);
+#pragma unroll
+    for (int box = 0; box < kBoxes; box++)
+      tma_store(
+          params.out_map,
+          {column + column_of(box * RF_SHELL_CONSUMER_ROWS), first_token + token, 0, 0, matrix},
+          staging + (place + box * box_places) * pitch);
     bulk_commit();
   }
 
   // `threads` threads store what TMA cannot: part of a box, or rows that are not aligned.
-  __device__ void copy(int token, int column, int place, int count, int threads) const {
+  __device__ void copy(int token, int column, int end_column, int place, int count,
+                       int threads) const {
     const int shift = gated() ? 2 : 3, thread = (int)(threadIdx.x % threads);
     const int chunk = thread & ((1 << shift) - 1);
-    const int columns = min(params.out_columns - column - 8 * chunk, 8);
+    const int columns = min(end_column - column - 8 * chunk, 8);
+    if (columns <= 0) return;
+    const int stride = threads >> shift;
+    uint16_t *to = at<uint16_t>(token + (thread >> shift), column + 8 * chunk);
 #pragma unroll 1
-    for (int i = thread >> shift; i < count; i += threads >> shift) {
+    for (int i = thread >> shift; i < count;
+         i += stride, to += stride * params.problem.out.row_stride) {
       const uint32_t from = staged_chunk(place + i, chunk);
-      uint16_t *to = at<uint16_t>(token + i, column + 8 * chunk);
-      if (params.out_aligned && columns > 0) {
+      if (Kind::aligned(params)) {
         *reinterpret_cast<uint4 *>(to) = load_shared_16(from);
         continue;
       }

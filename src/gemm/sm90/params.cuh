@@ -15,18 +15,24 @@ struct Params {
   CUtensorMap out_map;
   rf_gemm_problem problem;
   rf_shell_layout layout;
-  int tile_tokens, consumers, stages;
+  int tile_tokens, tile_rows, consumers, stages;
+  // A pair's two tiles count as one in these.
   int token_unit;  // Tiles start on multiples of it, within their group.
   int token_tiles; // Of one batch, without groups.
-  int row_tiles;   // A pair of blocks counts as one.
+  int row_tiles;
+  int band_shift; // About two to its power token tiles sweep the weights together.
   int steps, splits;
   int out_columns;
-  bool paired;
-  bool token_scales; // Some factor of an output depends on its token.
-  bool out_aligned;  // Its rows start and end on multiples of 16 bytes; `out_map` describes them.
+  int light_rows;    // Groups of more rows are heavy, and take turns with the others.
+  uint32_t *tickets; // If tiles are drawn from a counter.
+  bool paired, shares_tokens, shares_weights;
+  bool gathers;             // An operand comes by cp.async.
+  rafter_dtype usual_dtype; // Of outputs that are aligned and have no preactivations; else none.
+  bool token_scales;        // Some factor of an output depends on its token.
+  bool out_aligned; // Its rows start and end on multiples of 16 bytes; `out_map` describes them.
 };
 
-// The product is computed transposed: `rows` are those of the weights, and the output's columns.
+// Rows are those of the weights, and the output's columns.
 // With a gated activation they count in the order of weight_row.
 struct Tile {
   int batch; // Or group.
@@ -34,6 +40,11 @@ struct Tile {
   int first_row;
   bool weights_shared; // Other tiles read the same weights.
 };
+
+// One scale for all tokens is folded into those of the weight rows.
+RF_INLINE bool scales_each_token(const rf_row_scale &of_a) {
+  return of_a.values && of_a.groups > 1;
+}
 
 // Tells the compiler that the warp's lanes agree on a value.
 __device__ inline int uniform(int value) { return __shfl_sync(~0u, value, 0); }
@@ -68,20 +79,7 @@ struct StepRange {
   }
 };
 
-// Has TMA bring a stage's tokens, and arrives at `full`. A pair of blocks takes the boxes in turn.
-template <typename BoxAt>
-__device__ void request_token_boxes(const Params &params, const CUtensorMap &map, uint32_t to,
-                                    Barrier full, int boxes, int box_bytes, BoxAt at) {
-  full.arrive_expecting(boxes * box_bytes);
-#pragma unroll 1
-  for (int box = params.paired ? (int)blockIdx.x : 0; box < boxes; box += 1 + params.paired)
-    if (params.paired)
-      tma_load_multicast(to + box * box_bytes, map, at(box), full, 0b11);
-    else
-      tma_load(to + box * box_bytes, map, at(box), full);
-}
-
-// A warp gives a stage back, to both blocks of a pair, since either writes tokens to it. It takes
+// A warp gives a stage back, to both blocks of a pair, since either writes to it. It takes
 // no branch, which would keep the tensor cores waiting.
 __device__ inline void release_to_loaders(const Params &params, Barrier empty, bool wanted = true) {
   const int lane = lane_index();
@@ -95,6 +93,7 @@ __device__ inline void release_to_loaders(const Params &params, Barrier empty, b
 }
 
 constexpr int kQueuedTiles = 2;
+constexpr int kPassedTickets = kQueuedTiles + 1;
 
 // The start of a block's shared memory.
 struct Header {
@@ -102,10 +101,16 @@ struct Header {
   uint64_t queue_barriers[2 * kQueuedTiles];
   uint64_t factors_barrier, partials_barrier;
   Tile tiles[kQueuedTiles];
-  // The factors of the tile that is being multiplied.
-  alignas(16) float token_scales[RF_SHELL_WIDE_TOKENS];
-  alignas(16) ColumnTransform transforms[RF_SHELL_MOST_CONSUMERS * RF_SHELL_CONSUMER_ROWS];
+  uint32_t tickets[kPassedTickets]; // From the first block of a pair to the second.
+  // The factors of the tile that is being multiplied: its rows', and then its tokens'.
+  alignas(16) ColumnTransform transforms[RF_SHELL_WIDE_ROWS + RF_SHELL_WIDE_TOKENS / 4];
 
+  __device__ const float *token_scales(const Params &params) const {
+    return &transforms[params.tile_rows].scale;
+  }
+  __device__ float *token_scales(const Params &params) {
+    return &transforms[params.tile_rows].scale;
+  }
   __device__ uint32_t stages() const { return shared_address(this) + RF_SHELL_HEADER_BYTES; }
 };
 static_assert(sizeof(Header) <= RF_SHELL_HEADER_BYTES, "the planner leaves it no more room");

@@ -18,8 +18,11 @@ TensorMapShape operand_shape(const rf_gemm_problem &problem, const rf_dense_matr
 rafter_status describe_operands(const rf_gemm_problem &problem, const rf_gemm_plan &plan,
                                 DenseSource *source) {
   source->box_tokens = box_tokens_of(problem, plan);
+  source->box_rows = problem.b_dense.k_strided
+                         ? RF_DENSE_SLAB
+                         : plan.tile_n >> rf_shell_shares_weights(&problem, &plan);
   if (problem.k == 0) return RAFTER_OK;
-  TensorMapShape weights = operand_shape(problem, problem.b_dense, problem.n, plan.tile_n);
+  TensorMapShape weights = operand_shape(problem, problem.b_dense, problem.n, source->box_rows);
   if (rf_gemm_is_gated(&problem)) pair_gates_with_ups(problem, &weights);
   RF_TRY(make_tensor_map("b", weights, &source->weight_map));
   if (problem.groups.sources) return RAFTER_OK;
@@ -39,17 +42,29 @@ rafter_status describe(const rf_gemm_problem &given, const rf_gemm_plan &plan, i
   params->tile_tokens = plan.tile_m;
   // Unswapped, two consumers are kept equally busy by a multiple of 128.
   params->token_unit = plan.swap_ab ? RF_SHELL_TOKEN_UNIT : plan.tile_m % 128 ? 64 : 128;
-  params->consumers = plan.tile_n / RF_SHELL_CONSUMER_ROWS;
+  params->tile_rows = plan.tile_n;
+  params->consumers = rf_shell_consumers(&plan);
   params->stages = plan.stages;
   params->paired = rf_shell_is_paired(&plan);
-  params->token_tiles = (int)rf_ceil_div(problem.m, plan.tile_m);
-  params->row_tiles = (int)rf_ceil_div(problem.n, plan.tile_n << params->paired);
+  params->shares_tokens = rf_shell_shares_tokens(&problem, &plan);
+  params->shares_weights = rf_shell_shares_weights(&problem, &plan);
+  const int cluster_tokens = plan.tile_m << params->shares_weights;
+  params->token_tiles = (int)rf_ceil_div(problem.m, cluster_tokens);
+  params->row_tiles = (int)rf_ceil_div(problem.n, plan.tile_n << params->shares_tokens);
+  params->band_shift = cluster_tokens > RF_SHELL_WIDE_TOKENS ? 2 : 3; // At most 2048 tokens.
+  // A pair's blocks keep in step only through tiles that are longer than their stages.
+  if (plan.k_splits == 1 && !(params->paired && steps <= plan.stages))
+    params->tickets = problem.groups.tickets;
+  // Mixed tiles are uneven, so only drawing them keeps the blocks equally busy.
+  params->light_rows = problem.groups.tickets ? RF_SHELL_LIGHT_ROWS : INT32_MAX;
+  params->gathers = problem.groups.sources;
   params->steps = steps;
   params->splits = plan.k_splits;
   params->out_columns = (int)rf_gemm_out_columns(&problem);
-  params->token_scales = problem.a_scale.values || problem.groups.row_scales;
+  params->token_scales = scales_each_token(problem.a_scale) || problem.groups.row_scales;
   // TMA stores the whole of a row's last 16 bytes, even where the map ends within them.
   params->out_aligned = rf_dense_is_aligned(&problem.out) && params->out_columns % 8 == 0;
+  if (params->out_aligned && !problem.preactivations.dtype) params->usual_dtype = problem.out.dtype;
   if (!params->out_aligned || problem.out.dtype == RAFTER_F32) return RAFTER_OK;
   TensorMapShape out = matrix_shape(problem.out, problem.batch, problem.m, params->out_columns,
                                     plan.swap_ab ? RF_SHELL_BOX_TOKENS : RF_SHELL_TOKEN_UNIT);

@@ -29,7 +29,7 @@ public:
       : self(warp), splits(params.splits), rank((int)blockIdx.x), tokens(tile.tokens),
         units((tokens + kUnit - 1) / kUnit), first_piece(self.consumer * units),
         first_owner((int)((unsigned)first_piece % splits)),
-        slots(header.stages() + (self.warp * kWarpSize + lane_index()) * 16),
+        slots(header.stages() + threadIdx.x % kWarpgroupSize * 16),
         arrived{shared_address(&header.partials_barrier)} {}
 
   template <int kCount>
@@ -58,7 +58,8 @@ public:
       arrived.arrive_expecting(owned * (splits - 1) * RF_SHELL_PARTIAL_BYTES / kWarpsPerConsumer);
   }
 
-  __device__ void add_and_store(const Epilogue &epilogue) const {
+  template <typename Kind>
+  __device__ void add_and_store(const Epilogue<Kind> &epilogue) const {
     const int first = rank >= first_owner ? rank - first_owner : rank + splits - first_owner;
     arrived.wait(0);
 #pragma unroll 1
