@@ -5,7 +5,17 @@
 #include "lab/predict/absent.h"
 #include "lab/predict/attention_families.h"
 
-enum { MEMORY, CLOCK, FP8_CLOCK, POWER, FP8_POWER, MEMORY_POWER, DECODE_START, PREFILL_START };
+enum {
+  MEMORY,
+  CLOCK,
+  FP8_CLOCK,
+  POWER,
+  FP8_POWER,
+  MEMORY_POWER,
+  DECODE_START,
+  PREFILL_START,
+  STRAGGLING
+};
 
 const rf_constant rf_rafter_attention_constants[] = {
     {"memory_share", 0.94, 0.5, 1, "Of the peak bandwidth"},
@@ -16,6 +26,7 @@ const rf_constant rf_rafter_attention_constants[] = {
     {"memory_power_share", 0.5, 0.01, 1, "Of the power limit, which a stream from memory draws"},
     {"decode_start_us", 0.05, 0.001, 3, "The decode kernel's wait for its first keys"},
     {"prefill_start_us", 0.05, 0.001, 5, "The prefill kernel's wait for its first tiles"},
+    {"straggling_us", 3, 0.01, 20, "For which the last of uneven tasks runs on alone"},
     {0},
 };
 
@@ -48,11 +59,24 @@ static rafter_status make_problem(const rf_attention_work *work, const rafter_co
   return rf_attention_read_args(context, &args, false, problem);
 }
 
+/* The planners compare plans at one clock and in isolation. This adds what they leave out. */
+static double full_us(const rf_target *target, const rf_attention_work *work,
+                      const rf_attention_plan *plan, double tasks, double memory_us) {
+  const double *c = target->constants[RF_ATTENTION_MODEL].values;
+  const double free_us = fmax(plan->predicted_us, memory_us);
+  if (!plan->prefill.launches) return free_us + c[DECODE_START];
+  const double busy_us = work->flops / rf_peak_flops_per_us(target, work->product);
+  const double powered_us =
+      busy_us / c[work->product == RF_FP8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
+  const bool uneven = tasks > target->gpu.sm_count && work->mean_keys < work->most_keys;
+  const double straggling_us = uneven ? c[STRAGGLING] : 0;
+  return c[PREFILL_START] + rf_closely_overlapped(free_us, powered_us) + straggling_us;
+}
+
 rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_attention_work *work,
                                          bool named, rf_attention_choice *choice) {
   const double *c = target->constants[RF_ATTENTION_MODEL].values;
   const bool fp8 = work->product == RF_FP8;
-  const double busy_us = work->flops / rf_peak_flops_per_us(target, work->product);
   rf_absent_gpu absent;
   const rf_gpu *gpu = &absent.context.gpu;
   rf_attention_problem problem;
@@ -67,19 +91,15 @@ rafter_status rf_choose_rafter_attention(const rf_target *target, const rf_atten
   const int tile_q = (int)fmin(kernel->tile_q, 8 * ceil(rows / 8));
   const double tiles =
       (double)work->shape->batch * (double)work->shape->kv_heads * ceil(rows / tile_q);
-  /* The planners compare plans at one clock and in isolation. This is what they leave out. */
   const double memory_us = work->bytes / rf_memory_bytes_per_us(gpu);
-  const double waits_us = c[plan.prefill.launches ? PREFILL_START : DECODE_START];
-  const double powered_us = busy_us / c[fp8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
-  *choice = (rf_attention_choice){
-      .us = waits_us + rf_closely_overlapped(fmax(plan.predicted_us, memory_us), powered_us),
-      .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
-      .memory_us = memory_us,
-      .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
-      .tile_q = tile_q,
-      .tile_k = kernel->tile_k,
-      .steps = tiles * ceil(work->mean_keys / kernel->tile_k) /
-               (double)rf_min(kernel->blocks, gpu->sm_count)};
+  *choice = (rf_attention_choice){.us = full_us(target, work, &plan, tiles, memory_us),
+                                  .latency_us = LATENCY_US + (kernel->launches - 1) * RF_LAUNCH_US,
+                                  .memory_us = memory_us,
+                                  .clocks_per_us = rf_loaded_clock_hz(gpu) * 1e-6,
+                                  .tile_q = tile_q,
+                                  .tile_k = kernel->tile_k,
+                                  .steps = tiles * ceil(work->mean_keys / kernel->tile_k) /
+                                           (double)rf_min(kernel->blocks, gpu->sm_count)};
   if (named) rf_attention_plan_name(&plan, choice->plan, sizeof choice->plan);
   return RAFTER_OK;
 }

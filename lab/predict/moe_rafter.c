@@ -6,13 +6,13 @@
 #include "lab/predict/moe_families.h"
 #include "moe/plan.h"
 
-enum { STEP = RF_RATE_CONSTANTS, ROUTE, PASS_MEMORY };
+enum { STEP = RF_RATE_CONSTANTS, PASS_MEMORY };
 
 const rf_constant rf_rafter_moe_constants[] = {
     RF_RATE_CONSTANT_ROWS,
     {"step_us", 2, 0.1, 20, "What each small kernel adds, beyond its traffic"},
-    {"route_cycles", 100, 1, 1e4, "Of an SM, to pick and place one of a token's experts"},
-    {"pass_memory_share", 0.8, 0.3, 1, "Of the peak bandwidth, in quantising and combining"},
+    {"pass_memory_share", 0.5, 0.2, 1,
+     "Of the peak, in quantising and combining, with the gathering of rows"},
     {0},
 };
 
@@ -81,9 +81,6 @@ static void add_small_step(const rf_target *target, const rf_moe_shape *s, const
   double latency_us = c[STEP], memory_us = 0;
   if (step->kind == RF_STEP_LOGITS)
     memory_us = 2.0 * (double)s->experts * (double)s->hidden / pass_bytes_per_us;
-  else if (step->kind == RF_STEP_ROUTE)
-    latency_us += (double)s->top_k * ceil(tokens / target->gpu.sm_count) * c[ROUTE] /
-                  target->gpu.clock_hz * 1e6;
   else if (step->kind == RF_STEP_QUANTIZE)
     memory_us = 3.0 * (double)step->conversion.fp8.rows * (double)step->conversion.fp8.k /
                 pass_bytes_per_us;
