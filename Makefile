@@ -2,6 +2,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
+RESULTS ?= $(BUILD)/blackwell
 export JOBS
 
 # The set-up script must see the user's own Python, whose PyTorch it borrows. All else uses .venv.
@@ -12,7 +13,7 @@ GENERATOR = $(if $(wildcard $(BUILD)/CMakeCache.txt),,-G Ninja)
 COMPILE := $(IN_VENV) cmake --build
 SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 
-.PHONY: build run test sanitize lint format inspect wheel archive clean help build-with-python
+.PHONY: build run blackwell test sanitize lint format inspect wheel archive clean help build-with-python
 .NOTPARALLEL:
 
 build: ## Build the libraries, the command, the examples and the C tests
@@ -37,6 +38,12 @@ run: ## Check, probe and benchmark, and write the report; without a GPU, from re
 	  --bench $(RESULTS)/gemm.json,$(RESULTS)/attention.json,$(RESULTS)/moe.json \
 	  $$(test -d $(RESULTS)/probes && echo --probes $(RESULTS)/probes)
 
+blackwell: ## On a Blackwell GPU: prove its kernels, time them and probe it, into RESULTS
+	@$(SETUP)
+	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS) -DRAFTER_BLACKWELL=ON
+	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli
+	@scripts/prove-blackwell.sh $(BUILD)/rafter $(RESULTS)
+
 build-with-python:
 	@$(SETUP) python
 	@$(MAKE) --no-print-directory build CMAKE_OPTIONS='$(CMAKE_OPTIONS) -DRAFTER_PYTHON=ON \
@@ -51,9 +58,10 @@ sanitize: ## Run the C tests under ASan and UBSan, in a build without CUDA
 	  -DRAFTER_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS="-O1 $(SANITIZERS)"'
 	@$(IN_VENV) ctest --test-dir $(BUILD)-sanitize --output-on-failure -j $(JOBS)
 
-lint: ## Run clang-format, clang-tidy, ruff and mypy on FILES, or on everything
+lint: ## Run clang-format, clang-tidy, ruff and mypy on FILES or everything, and check the interface
 	@$(SETUP) test lint
 	@scripts/lint.sh $(FILES)
+	@$(IN_VENV) python3 scripts/check_interface.py
 
 format: ## Rewrite FILES, or everything, in the project's style
 	@$(SETUP) lint
@@ -63,15 +71,17 @@ inspect: build ## Check the compiled kernels' instructions, and the library's si
 	@$(SETUP) inspect
 	@$(IN_VENV) python3 scripts/inspect_kernels.py $(BUILD)
 
-wheel: ## Build the Python wheel into dist/
-	@$(SETUP) python
-	.venv/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir dist .
+wheel: ## Build the Python wheel into dist/, with the kernels for every GPU
+	@$(SETUP) python cutlass
+	rm -rf $(BUILD)-wheel
+	CMAKE_ARGS='-DRAFTER_BLACKWELL=ON $(CMAKE_OPTIONS)' .venv/bin/pip wheel --disable-pip-version-check \
+	  --no-deps --wheel-dir dist --config-settings build-dir=$(BUILD)-wheel .
 
 archive: build-with-python ## Pack the library, command, tests and Python package into dist/
 	@$(IN_VENV) scripts/archive.sh $(BUILD)
 
 clean: ## Remove what was built, but keep .venv
-	rm -rf $(BUILD) $(BUILD)-sanitize dist
+	rm -rf $(BUILD) $(BUILD)-sanitize $(BUILD)-wheel dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-9s %s\n", $$1, $$2 }' Makefile

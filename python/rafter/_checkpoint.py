@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 from typing import TYPE_CHECKING, Any, Literal
 
 from rafter import _arrays, _native
 from rafter._arrays import Array
-from rafter._quantized import FORMATS, QuantizedTensor
+from rafter._quantized import FORMATS, QuantizedTensor, ScaleLayout, check_names
 
 if TYPE_CHECKING:
     from rafter._native import Memory
@@ -57,11 +58,20 @@ def _quantized(
     )
 
 
+def _native_layout(weight: QuantizedTensor) -> ScaleLayout:
+    """Blackwell's tensor cores read tiled scales, and others would be tiled again in every call."""
+    if getattr(weight.device, "type", "cpu") != "cuda":
+        return "row_major"
+    major, _ = sys.modules["torch"].cuda.get_device_capability(weight.device)
+    return "tiled" if weight.format == "nvfp4" and major in (10, 12) else "row_major"
+
+
 def load_weights(
     path: str | os.PathLike[str],
     *,
     device: Any = "cpu",
     framework: Literal["torch", "numpy"] | None = None,
+    scale_layout: ScaleLayout | None = None,
 ) -> dict[str, Array | QuantizedTensor]:
     """Loads a safetensors file, an index of shards, or a model's folder.
 
@@ -72,6 +82,8 @@ def load_weights(
     Args:
         device: Where the tensors go. Any but "cpu" needs PyTorch.
         framework: The default is PyTorch if the program has imported it, and otherwise NumPy.
+        scale_layout: Of the block scales. The default is "tiled" for NVFP4 on a Blackwell GPU, and
+            otherwise "row_major", as the files have them.
 
     Raises:
         OSError: A file is missing or malformed; the message names it and the tensor.
@@ -80,12 +92,14 @@ def load_weights(
     chosen = framework or (_arrays.default_framework() if on_host else "torch")
     if chosen != "torch" and (chosen != "numpy" or not on_host):
         raise ValueError(f"framework is {framework!r}; it must be 'torch', or 'numpy' on the CPU")
+    check_names("nvfp4", scale_layout or "row_major")
     os.stat(os.fspath(path))  # For FileNotFoundError and its kin.
     owner, entries = _native.open_checkpoint(os.fsencode(path))
     weights: dict[str, Array | QuantizedTensor] = {}
     for name, format, parts in entries:
         if format:
-            weights[name] = _quantized(chosen, owner, format, parts).to(device)
+            weight = _quantized(chosen, owner, format, parts).to(device)
+            weights[name] = weight.with_scale_layout(scale_layout or _native_layout(weight))
         elif parts[0]:
             weights[name] = _arrays.to_device(_plain(chosen, owner, name, parts[0]), device)
     return weights

@@ -75,7 +75,8 @@ def linear(
             group_ends[g] - 1 of x [M, K] take w[g]; rows past the last end are zero.
         out_dtype: float16, bfloat16 or float32. The default is the dtype of `out` or else of x;
             for a quantised or FP8 x it is bfloat16, or float32 with NumPy.
-        backend: "cpu", "sm80" or "sm90". The default is the best for the tensors' device.
+        backend: "cpu", "sm80", "sm90", "sm100" or "sm120". The default is the best for the
+            tensors' device.
     """
     if isinstance(w, QuantizedTensor):
         weight = w._operand

@@ -40,6 +40,20 @@ def compressed_tensors(codes, scales):
     }
 
 
+def test_scales_can_be_tiled_as_they_are_loaded(path, device):
+    codes = torch.randint(256, (130, 48), dtype=torch.uint8)
+    save_file(modelopt(codes, torch.randint(127, (130, 6), dtype=torch.uint8)), path)
+    plain, tiled = (
+        rafter.load_weights(path, device=device, scale_layout=layout)["up.weight"]
+        for layout in ("row_major", "tiled")
+    )
+    assert (tiled.scale_layout, tiled.scales.numel()) == ("tiled", 256 * 8)
+    assert torch.equal(tiled.dequantize(), plain.dequantize())
+    assert tiled.input_scale == 0.5
+    with pytest.raises(ValueError, match="scale_layout is 'swizzled'"):
+        rafter.load_weights(path, scale_layout="swizzled")
+
+
 def test_plain_tensors(path, device):
     dtypes = [torch.bfloat16, torch.float32, torch.int64, torch.bool, torch.float8_e4m3fn]
     saved = {str(dtype): (9 * torch.randn(3, 5)).to(dtype) for dtype in dtypes}
