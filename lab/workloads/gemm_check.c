@@ -89,7 +89,7 @@ rafter_status rf_gemm_check_every_plan(const rf_rig *rig, const rafter_gemm_args
     const rf_gemm_plan *plan = round ? &plans[round - 1] : &chosen;
     rf_gemm_plan_name(plan, outcome->plan, sizeof outcome->plan);
     RF_TRY(rf_poison(&args->out));
-    RF_TRY(rf_set_bytes(rig->device, args->workspace, RF_POISON, plan->workspace_bytes));
+    RF_TRY(rf_set_bytes(rig->device, problem.workspace, RF_POISON, plan->workspace_bytes));
     RF_TRY(round ? rf_gemm_run(rig->context, &problem, plan, NULL)
                  : rafter_gemm(rig->context, args, NULL));
     RF_TRY(rf_copy(rf_host, out.data, rig->device, args->out.data, (size_t)rf_span_bytes(&out)));
