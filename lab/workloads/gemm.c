@@ -289,11 +289,7 @@ rafter_status rf_gemm_read_fused(const rf_rig *rig, const rafter_gemm_args *args
   problem->groups.zero_rest = !fusion->keep_rest;
   problem->activation = fusion->activation;
   problem->interleaved = fusion->interleaved;
-  /* A fusion's passes may need more than the public call does. */
-  const size_t needed = rf_gemm_workspace_bytes(&rig->context->gpu, problem);
-  if (needed <= problem->workspace_size) return RAFTER_OK;
-  problem->workspace_size = needed;
-  return rf_arena_take(rig->memory, "fused workspace", needed, &problem->workspace);
+  return RAFTER_OK;
 }
 
 rafter_status rf_gemm_add_workspace(const rf_rig *rig, rafter_gemm_args *args) {

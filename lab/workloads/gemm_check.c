@@ -77,6 +77,10 @@ rafter_status rf_gemm_check_every_plan(const rf_rig *rig, const rafter_gemm_args
   rf_gemm_expected expected;
   rf_gemm_plan chosen, plans[RF_GEMM_MAX_PLANS];
   RF_TRY(rf_gemm_read_fused(rig, args, fusion, &problem));
+  if (fusion) { /* Its passes may need more than the public call does. */
+    problem.workspace_size = rf_gemm_workspace_bytes(&rig->context->gpu, &problem);
+    RF_TRY(rf_arena_take(rig->memory, "workspace", problem.workspace_size, &problem.workspace));
+  }
   RF_TRY(rf_gemm_choose(&rig->context->gpu, &problem, &chosen));
   RF_TRY(rf_gemm_expect_fused(rig, args, fusion, &expected));
   const int count = rf_gemm_candidates(&rig->context->gpu, &problem, plans);
