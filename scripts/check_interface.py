@@ -1,7 +1,7 @@
 """Checks that the public C headers and Python signatures only grow.
 
-Both are read as a list of promises, such as a field's offset or an argument's default. Every promise
-in the committed baseline must still hold, and no known function may need a new argument.
+Both are read as a list of promises, such as a field's offset or an argument's default. Each
+promise in the committed baseline must hold, and no known function may need a new argument.
 """
 
 import argparse
@@ -151,7 +151,9 @@ def python_promises(folder: Path) -> Iterator[str]:
         else:
             names = [each for node in tree.body for each in names_of(node) if each[0] != "_"]
         for name in names:
-            yield from definition_promises(f"{module}.{name}", find_definition(modules, module, name))
+            yield from definition_promises(
+                f"{module}.{name}", find_definition(modules, module, name)
+            )
 
 
 def breaches(baseline: set[str], current: set[str]) -> Iterator[str]:
