@@ -95,7 +95,12 @@ private:
   __device__ void multiply_dense_slab(uint32_t stage, int slab) {
     const uint32_t token_slab = stage + slab * C::kM * C::kLineBytes;
     const uint32_t weight_slab = stage + C::kWeightsAt + slab * C::kN * C::kLineBytes;
+#if __CUDA_ARCH__ >= 1000
+    // Blackwell's compiler spills the largest tile if it holds both halves' fragments.
+#pragma unroll(C::kM == 128 ? 1 : 2)
+#else
 #pragma unroll
+#endif
     for (int half = 0; half < 2; half++) {
       Tokens tokens;
       Weights weights;

@@ -12,6 +12,12 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
 constexpr int kTile = 4;
 constexpr int kStep = kThreads * kVectorSize;
+// Left to choose, as zero does, the compiler for sm_100 spills to fit a third block.
+#if __CUDA_ARCH__ == 1000
+constexpr int kBlocksPerSm = 2;
+#else
+constexpr int kBlocksPerSm = 0;
+#endif
 
 // A row past the matrix's end repeats the last, and its results are dropped.
 template <rafter_dtype kType>
@@ -36,7 +42,7 @@ __device__ float sum_across_warp(float (&values)[kTile * kTile]) {
 }
 
 template <rafter_dtype kType, rafter_dtype kWeightType>
-__global__ void __launch_bounds__(kThreads) logits_kernel(const rf_logits_problem p) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) logits_kernel(const rf_logits_problem p) {
   __shared__ float warp_sums[kWarps][kTile * kTile];
   const unsigned output_tiles = (p.outputs + kTile - 1) / kTile;
   const int64_t first_token = (int64_t)(blockIdx.x / output_tiles) * kTile;

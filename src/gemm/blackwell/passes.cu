@@ -68,7 +68,7 @@ __device__ void gather_row(const rf_gemm_problem &problem, const rf_blackwell_jo
 }
 
 // A warp takes a group or a row at a time.
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     lay_out_groups(const __grid_constant__ rf_gemm_problem problem,
                    const __grid_constant__ rf_blackwell_job job) {
   const int warp = (int)blockIdx.x * kWarps + warp_index(), warps = (int)gridDim.x * kWarps;
