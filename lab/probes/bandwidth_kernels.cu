@@ -76,6 +76,20 @@ __global__ void __launch_bounds__(RF_MOVE_THREADS, 1) time_global_moves(rf_loop 
   stopwatch.stop(loop, seen);
 }
 
+#if __CUDA_ARCH__ >= 900
+__device__ void load_box(uint32_t to, const CUtensorMap &map, int row, Barrier barrier) {
+#if __CUDA_ARCH__ >= 1200
+  // Here a copy that might be for another block compiles to a call into the driver.
+  asm volatile("cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {0,%2,0}], [%3];" ::"r"(to),
+               "l"(&map), "r"(row), "r"(barrier.address)
+               : "memory");
+#else
+  tma_load(to, map, 0, row, 0, barrier);
+#endif
+}
+#endif
+
 // Each buffer is refilled as soon as its box has landed.
 __global__ void time_tma(rf_loop loop, const __grid_constant__ CUtensorMap map) {
 #if __CUDA_ARCH__ >= 900
@@ -92,8 +106,8 @@ __global__ void time_tma(rf_loop loop, const __grid_constant__ CUtensorMap map) 
     for (int left = loop.iterations * RF_UNROLL; left > 0; left--, ring.advance()) {
       ring.full().wait(ring.lap ^ 1);
       ring.full().arrive_expecting(box_bytes);
-      tma_load(shared_address(buffers) + ring.stage * box_bytes, map, 0, walk.piece * loop.box_rows,
-               0, ring.full());
+      load_box(shared_address(buffers) + ring.stage * box_bytes, map, walk.piece * loop.box_rows,
+               ring.full());
       walk.advance();
     }
     for (int i = 0; i < loop.boxes; i++, ring.advance()) ring.full().wait(ring.lap ^ 1);

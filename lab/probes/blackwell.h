@@ -64,7 +64,7 @@ enum { RF_TMEM_MOVE_BYTES = 4096, RF_TMEM_COLUMN_BYTES = 128 };
 
 /* A loop's last RF_BESIDE_THREADS threads load from shared memory if `beside`, and else rest. The
  * first word of the operands is what is moved, and ends up as the first word. */
-enum { RF_BESIDE_THREADS = 256, RF_MOST_MOVING_THREADS = 512 };
+enum { RF_BESIDE_THREADS = 256, RF_MOST_MOVING_THREADS = 256 };
 rafter_status rf_find_tmem_mover(rf_tmem_move move, bool one_at_a_time, bool beside,
                                  rf_loop_launch *launch);
 

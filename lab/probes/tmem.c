@@ -10,11 +10,10 @@ typedef struct trial {
 } trial;
 
 static const trial trials[] = {
-    {RF_TMEM_LOAD, true, 1},    {RF_TMEM_LOAD, false, 1},  {RF_TMEM_LOAD, false, 4},
-    {RF_TMEM_LOAD, false, 8},   {RF_TMEM_LOAD, false, 16}, {RF_TMEM_STORE, true, 1},
-    {RF_TMEM_STORE, false, 1},  {RF_TMEM_STORE, false, 4}, {RF_TMEM_STORE, false, 8},
-    {RF_TMEM_STORE, false, 16}, {RF_TMEM_COPY, true, 1},   {RF_TMEM_COPY, false, 1},
-    {RF_TMEM_IDLE, false, 1},
+    {RF_TMEM_LOAD, true, 1},   {RF_TMEM_LOAD, false, 1},  {RF_TMEM_LOAD, false, 4},
+    {RF_TMEM_LOAD, false, 8},  {RF_TMEM_STORE, true, 1},  {RF_TMEM_STORE, false, 1},
+    {RF_TMEM_STORE, false, 4}, {RF_TMEM_STORE, false, 8}, {RF_TMEM_COPY, true, 1},
+    {RF_TMEM_COPY, false, 1},  {RF_TMEM_IDLE, false, 1},
 };
 
 static const char *const move_names[] = {[RF_TMEM_LOAD] = "load",
@@ -35,7 +34,7 @@ static void add_figures(rf_probing *probing, const trial *t, bool beside, const 
   if (t->one_at_a_time && !beside)
     rf_add_headline(probing, row, "cycles", "cycles",
                     rf_json_text("one %s, waited for", move_names[t->move]));
-  else if (!t->one_at_a_time && (t->warps == 16 || t->move == RF_TMEM_COPY))
+  else if (!t->one_at_a_time && (t->warps == 8 || t->move == RF_TMEM_COPY))
     rf_add_headline(
         probing, row, "bytes_per_sm_clock", "B/clock",
         rf_json_text("%s, one SM%s", move_names[t->move], beside ? ", beside shared loads" : ""));
