@@ -2,7 +2,6 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_OPTIONS ?=
-RESULTS ?= $(BUILD)/blackwell
 export JOBS
 
 # The set-up script must see the user's own Python, whose PyTorch it borrows. All else uses .venv.
@@ -38,11 +37,11 @@ run: ## Check, probe and benchmark, and write the report; without a GPU, from re
 	  --bench $(RESULTS)/gemm.json,$(RESULTS)/attention.json,$(RESULTS)/moe.json \
 	  $$(test -d $(RESULTS)/probes && echo --probes $(RESULTS)/probes)
 
-blackwell: ## On a Blackwell GPU: prove its kernels, time them and probe it, into RESULTS
+blackwell: ## On a Blackwell GPU: prove its kernels, time them and probe it
 	@$(SETUP)
 	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS) -DRAFTER_BLACKWELL=ON
 	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli
-	@scripts/prove-blackwell.sh $(BUILD)/rafter $(RESULTS)
+	@scripts/prove-blackwell.sh $(BUILD)/rafter $(BUILD)/blackwell
 
 build-with-python:
 	@$(SETUP) python

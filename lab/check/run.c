@@ -102,7 +102,10 @@ static void run_case(checker *c, const rf_rig *rig, const rf_kernel *kernel, int
 static const char *obstacle(const checker *c, const rf_kernel *kernel) {
   if (kernel->backend == RAFTER_BACKEND_CPU) return NULL;
   if (!c->gpu.context) return RAFTER_WITH_CUDA ? "there is no GPU" : "this build has no GPU code";
-  if (!rf_kernel_runs(kernel, c->gpu.context)) return "it is for another GPU";
+  const int capability = c->gpu.context->gpu.capability;
+  if (capability < kernel->min_capability || capability > kernel->max_capability)
+    return "it is for another GPU";
+  if (!rf_kernel_runs(kernel, c->gpu.context)) return "it needs -DRAFTER_BLACKWELL=ON";
   return c->gpu_lost ? "an earlier fault left the GPU unusable" : NULL;
 }
 

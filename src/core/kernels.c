@@ -5,30 +5,26 @@
 
 #include "core/tensor.h"
 
-/* Without its own kernels, Blackwell runs the portable ones. A build without CUDA runs neither, and
- * lists them all, so that it can plan for any GPU. */
 #if RAFTER_WITH_CUDA && !defined(RAFTER_WITH_BLACKWELL)
-#define LISTS_BLACKWELL 0
+#define LACKS_BLACKWELL 1
 #define BLACKWELL_NEEDS "sm100 and sm120 need a build with -DRAFTER_BLACKWELL=ON"
 #else
-#define LISTS_BLACKWELL 1
+#define LACKS_BLACKWELL 0
 #define BLACKWELL_NEEDS "sm100 needs 10.x, and sm120 needs 12.x"
 #endif
 
 const rf_kernel rf_kernels[] = {
-#if LISTS_BLACKWELL
-    {RF_OP_GEMM, RAFTER_BACKEND_SM100, 100, 109},
-    {RF_OP_GEMM, RAFTER_BACKEND_SM120, 120, 129},
-    {RF_OP_MOE, RAFTER_BACKEND_SM100, 100, 109},
-#endif
     {RF_OP_QUANTIZE, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_QUANTIZE, RAFTER_BACKEND_CPU, 0, 0},
+    {RF_OP_GEMM, RAFTER_BACKEND_SM120, 120, 129},
+    {RF_OP_GEMM, RAFTER_BACKEND_SM100, 100, 109},
     {RF_OP_GEMM, RAFTER_BACKEND_SM90, 90, 90},
     {RF_OP_GEMM, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_GEMM, RAFTER_BACKEND_CPU, 0, 0},
     {RF_OP_ATTENTION, RAFTER_BACKEND_SM90, 90, 90},
     {RF_OP_ATTENTION, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_ATTENTION, RAFTER_BACKEND_CPU, 0, 0},
+    {RF_OP_MOE, RAFTER_BACKEND_SM100, 100, 109},
     {RF_OP_MOE, RAFTER_BACKEND_SM90, 90, 90},
     {RF_OP_MOE, RAFTER_BACKEND_SM80, 80, INT_MAX},
     {RF_OP_MOE, RAFTER_BACKEND_CPU, 0, 0},
@@ -77,6 +73,9 @@ rafter_status rafter_backend_from_name(const char *name, rafter_backend *backend
 
 bool rf_kernel_runs(const rf_kernel *kernel, const rafter_context *context) {
   if (kernel->backend == RAFTER_BACKEND_CPU) return true;
+  /* Without its own kernels, Blackwell runs the portable ones. A GPU with a calibration is one that
+   * the lab describes, and its predictions are the same in every build. */
+  if (LACKS_BLACKWELL && kernel->min_capability >= 100 && !context->gpu.calibration) return false;
   return context->gpu.capability >= kernel->min_capability &&
          context->gpu.capability <= kernel->max_capability;
 }

@@ -37,6 +37,11 @@ static void experts_pass_as_sm100(void **state) {
   assert_passes_as(&test_b200, RAFTER_BACKEND_SM100, &rf_moe_suite);
 }
 
+/* Its forward passes keep their preactivations. */
+static void training_passes_as_sm100(void **state) {
+  assert_passes_as(&test_b200, RAFTER_BACKEND_SM100, &rf_moe_backward_suite);
+}
+
 static int close_rig(void **state) {
   rf_rig_close(&rig);
   return 0;
@@ -47,6 +52,7 @@ int main(void) {
       cmocka_unit_test_teardown(the_gemm_passes_as_sm100, close_rig),
       cmocka_unit_test_teardown(the_gemm_passes_as_sm120, close_rig),
       cmocka_unit_test_teardown(experts_pass_as_sm100, close_rig),
+      cmocka_unit_test_teardown(training_passes_as_sm100, close_rig),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
