@@ -52,6 +52,7 @@ def join_world(reserved_sms: int) -> None:
     options = dist.ProcessGroupNCCL.Options()
     if reserved_sms:
         options.config.max_ctas = reserved_sms
+        options.config.cga_cluster_size = 1
     dist.init_process_group("nccl", pg_options=options)
 
 

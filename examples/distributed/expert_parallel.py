@@ -18,8 +18,9 @@ EXPERTS, TOP_K, HIDDEN, INTERMEDIATE, RESERVED_SMS = 16, 4, 128, 64, 16
 if torch.cuda.is_available():
     device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
     torch.cuda.set_device(device)
-    options = dist.ProcessGroupNCCL.Options()
-    options.config.max_ctas = RESERVED_SMS  # NCCL's kernels then fit on the SMs that are left free.
+    options = dist.ProcessGroupNCCL.Options()  # Fits NCCL's kernels to the SMs that are left free.
+    options.config.max_ctas = RESERVED_SMS
+    options.config.cga_cluster_size = 1
     dist.init_process_group("nccl", pg_options=options)
 else:
     device = torch.device("cpu")

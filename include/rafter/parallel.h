@@ -58,7 +58,8 @@ RAFTER_API int rafter_parallel_first_expert(int experts, int ranks, int rank);
 RAFTER_API rafter_status rafter_parallel_buffer_size(const rafter_parallel_config *config,
                                                      size_t *size);
 
-/* Waits for no peer. The context may be destroyed afterwards; the transport must outlive it. */
+/* It may synchronise the device, but waits for no peer. The context may be destroyed afterwards;
+ * the communicator or the buffers must outlive the handle. */
 RAFTER_API rafter_status rafter_parallel_create(const rafter_context *context,
                                                 const rafter_parallel_config *config,
                                                 rafter_parallel **parallel);

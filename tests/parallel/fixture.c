@@ -4,9 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#if RAFTER_WITH_CUDA
+#include <cuda_runtime_api.h>
+#endif
+
 enum { CHECKED_TOKENS = 48, PATIENT_MS = 20000 };
 
-#define STREAM_PER_THREAD ((rafter_stream)2)
+/* Made before any rank waits, and kept: making or ending a stream may wait for running kernels. */
+static rafter_stream stream_for(int rank) {
+  static rafter_stream streams[MOST_RANKS];
+#if RAFTER_WITH_CUDA
+  if (rf_is_gpu(rig.device) && !streams[rank])
+    assert_int_equal(
+        cudaStreamCreateWithFlags((cudaStream_t *)&streams[rank], cudaStreamNonBlocking), 0);
+#endif
+  return streams[rank];
+}
 
 static void narrow(rafter_tensor *tensor, int first, int count) {
   if (rf_present(tensor)) *tensor = rf_slice(tensor, 0, first, count);
@@ -62,6 +75,7 @@ world *make_world(world_spec spec) {
                                   &args->weights};
     for (int i = 0; i < RF_COUNT(own); i++) narrow(own[i], first, spec.tokens[r]);
     take_shard(w, rank);
+    rank->stream = stream_for(r);
   }
   return w;
 }
@@ -104,10 +118,10 @@ void close_world(const world *w) {
   assert_guards_intact();
 }
 
-rafter_status call_rank(const rank_call *rank, rafter_stream stream) {
-  if (rf_present(&rank->args.router)) return rafter_parallel_moe(rank->handle, &rank->args, stream);
+rafter_status call_rank(const rank_call *rank) {
+  if (rf_present(&rank->args.router)) return rafter_parallel_moe(rank->handle, &rank->args, rank->stream);
   const rafter_experts_args experts = rf_experts_args_of(&rank->args);
-  return rafter_parallel_experts(rank->handle, &experts, stream);
+  return rafter_parallel_experts(rank->handle, &experts, rank->stream);
 }
 
 static void note(rank_call *rank, rafter_status status) {
@@ -117,7 +131,7 @@ static void note(rank_call *rank, rafter_status status) {
 
 static void *run_rank(void *argument) {
   rank_call *rank = argument;
-  note(rank, rank->absent ? RAFTER_OK : call_rank(rank, STREAM_PER_THREAD));
+  note(rank, rank->absent ? RAFTER_OK : call_rank(rank));
   return NULL;
 }
 

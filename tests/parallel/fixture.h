@@ -10,6 +10,7 @@ enum { MOST_RANKS = 5 };
 typedef struct rank_call {
   rafter_parallel_config config;
   rafter_parallel *handle;
+  rafter_stream stream;
   rafter_moe_args args;
   rafter_expert_weights shard;
   rafter_quantization quantizations[2];
@@ -39,7 +40,7 @@ void open_world(world *w);
 void close_world(const world *w);
 
 /* The call, with the function that fits the arguments. */
-rafter_status call_rank(const rank_call *rank, rafter_stream stream);
+rafter_status call_rank(const rank_call *rank);
 
 /* All ranks call at once, on outputs that hold nonsense. Each is left with the call's final status.
  */

@@ -22,7 +22,7 @@ static void assert_failed(const rank_call *rank, const char *words) {
   if (!strstr(rank->message, words)) fail_msg("\"%s\" lacks \"%s\"", rank->message, words);
   const rafter_tensor out = fetch(&rank->args.out);
   for (int64_t i = 0; i < rf_element_count(&out); i++) assert_true(isnan(value_at(&out, i)));
-  assert_refused(call_rank(rank, NULL), RAFTER_PEER_ERROR, words);
+  assert_refused(call_rank(rank), RAFTER_PEER_ERROR, words);
 }
 
 static void assert_all_fail(world *w, const char *words) {
@@ -75,20 +75,20 @@ static void test_a_refused_call_does_not_count(void **state) {
   const rank_call *good = &w->ranks[1];
   rank_call bad = *good;
   bad.args.experts = &w->whole.experts;
-  assert_refused(call_rank(&bad, NULL), RAFTER_INVALID_ARGUMENT,
+  assert_refused(call_rank(&bad), RAFTER_INVALID_ARGUMENT,
                  "holds 6 experts; rank 1 of 2 must hold 3, from expert 3 on");
   bad.args = w->whole.args;
   bad.args.experts = &good->shard;
-  assert_refused(call_rank(&bad, NULL), RAFTER_INVALID_ARGUMENT, "max_tokens 6");
+  assert_refused(call_rank(&bad), RAFTER_INVALID_ARGUMENT, "max_tokens 6");
   bad = *good;
   bad.args.workspace_size--;
-  assert_refused(call_rank(&bad, NULL), RAFTER_INVALID_ARGUMENT, "workspace");
+  assert_refused(call_rank(&bad), RAFTER_INVALID_ARGUMENT, "workspace");
   bad = *good;
   bad.args.router.shape[0] = 3;
-  assert_refused(call_rank(&bad, NULL), RAFTER_INVALID_ARGUMENT, "router");
+  assert_refused(call_rank(&bad), RAFTER_INVALID_ARGUMENT, "router");
   bad = *good;
   bad.args.preactivations = new_matrix(RAFTER_BF16, 12, 32);
-  assert_refused(call_rank(&bad, NULL), RAFTER_UNSUPPORTED_ARGUMENT, "no backward pass");
+  assert_refused(call_rank(&bad), RAFTER_UNSUPPORTED_ARGUMENT, "no backward pass");
   assert_refused(rafter_parallel_moe(good->handle, NULL, NULL), RAFTER_INVALID_ARGUMENT, "args");
   assert_refused(rafter_parallel_moe(NULL, &good->args, NULL), RAFTER_INVALID_ARGUMENT, "parallel");
   assert_world_is_right(w);

@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 import rafter
-from rafter.parallel import ExpertParallel
+from rafter.parallel import ExpertParallel, _transports
 
 EXPERTS, TOP_K = 10, 3  # Four ranks hold two or three each.
 PATIENT, IMPATIENT, SLACK = 30.0, 2.0, 8.0  # Seconds. Ranks that share a GPU take turns on it.
@@ -132,6 +132,36 @@ def shards_nvfp4_weights(r):
 
 
 @scenario
+def shards_scales_of_every_kind(r):
+    whole, own = r.layer()["down"], list(r.plain.local_experts)
+    fp4 = rafter.quantize(whole, "nvfp4")
+    factors = torch.arange(1.0, 1 + EXPERTS, device=r.device)[:, None]
+    for weight in (
+        rafter.quantize(whole, "fp8"),
+        fp4.with_scale_layout("tiled"),
+        rafter.QuantizedTensor(fp4.codes, fp4.scales, factors),
+    ):
+        assert torch.equal(r.plain.shard(weight).dequantize(), weight.dequantize()[own])
+
+
+@scenario
+def takes_the_callers_buffers_and_compiled_code(r):
+    shape = {"experts": EXPERTS, "top_k": TOP_K, "hidden": r.hidden, "max_tokens": r.max_tokens}
+    size = ExpertParallel.buffer_size(r.ranks, **shape)
+    buffers = _transports.symmetric_buffers(dist.group.WORLD, r.plain.device, size).owner
+    if r.on_gpu:
+        memory = buffers[1]
+        buffers = [memory.get_buffer(rank, [size], torch.uint8) for rank in range(r.ranks)]
+    layer, (x, ids, weights) = r.layer(), r.tokens()
+    with r.open(transport="symmetric", buffers=buffers) as parallel:
+        inputs = {"ids": ids, "weights": weights.float(), **r.shards(parallel, layer)}
+        out = torch.compile(lambda x: parallel.experts(-x, **inputs), backend="eager")(-x)
+    assert_right(out, layer, x, ids, weights)
+    with pytest.raises(ValueError, match="closed"):
+        parallel.check()
+
+
+@scenario
 def refuses_gradients_and_whole_weights(r):
     layer, (x, ids, weights) = r.layer(), r.tokens()
     if r.rank == 0:  # The others do not notice.
@@ -173,9 +203,6 @@ def names_a_disagreement(r):
 
 
 def assert_times_out(r, parallel):
-    """Rank 1 stays away."""
-    if r.rank == 1:
-        return
     layer, tokens = r.layer(), r.tokens()
     start = time.monotonic()
     with pytest.raises(RuntimeError, match=r"waited 2000 ms|gave the call up|NCCL failed") as error:
@@ -192,8 +219,25 @@ def assert_times_out(r, parallel):
 def gives_up_on_a_rank_that_never_calls(r):
     """A new communicator, so that NCCL waits while it connects, and not in a kernel."""
     parallel = r.open(dist.new_group(), timeout=IMPATIENT)
-    assert_times_out(r, parallel)
+    if r.rank != 1:
+        assert_times_out(r, parallel)
     dist.barrier()
+
+
+def die_within_a_call(r, parallel):
+    """Rank 1 may have sent everything by then, so the others get an error and NaN, or the truth."""
+    layer, (x, ids, weights) = r.layer(), r.tokens()
+    r.run(parallel, layer, x, ids, weights)
+    out = parallel.experts(x, ids=ids, weights=weights.float(), **r.shards(parallel, layer))
+    if r.rank == 1:
+        os._exit(0)  # Any other status would make torchrun end the others.
+    try:
+        r.finish(parallel)
+    except RuntimeError as error:
+        print(f"{r.transport}, rank {r.rank}, late: {error}")
+        assert out.isnan().all()
+    else:
+        assert_right(out, layer, x, ids, weights)
 
 
 def outcome_of(function, *arguments):
@@ -227,10 +271,13 @@ def main(device, folder):
             record(r, function.__name__, function)
 
     doomed = [r.open(chunks=2, timeout=IMPATIENT) for r in ranks]
+    last = ranks[-1]
+    parallel = last.open(dist.new_group(), chunks=4, timeout=2 * IMPATIENT)
+    record(last, "sees_a_death_within_a_call", die_within_a_call, parallel)
     for r, parallel in zip(ranks, doomed, strict=True):
         record(r, "outlives_a_dead_peer", assert_times_out, parallel)
     sys.stdout.flush()
-    os._exit(0)  # Rank 1 dies first, with a status that does not make torchrun end the others.
+    os._exit(0)  # The groups cannot be ended in order without rank 1.
 
 
 if __name__ == "__main__":

@@ -25,7 +25,6 @@ WORLDS = [
     for device, ranks in (("cpu", 2), ("cuda", 2), ("cuda", 4))
     for transport in parallel_ranks.transports_on(device)
 ]
-NAMES = [*(function.__name__ for function in parallel_ranks.SCENARIOS), "outlives_a_dead_peer"]
 
 
 def torchrun(ranks, *command):
@@ -50,14 +49,26 @@ def launch(device, ranks):
         return [json.loads(path.read_text()) if path.exists() else {} for path in paths]
 
 
-@pytest.mark.parametrize("name", NAMES)
+def assert_passed(saved, ranks, name):
+    for rank in ranks:
+        outcome = saved[rank].get(name, "it did not get this far")
+        assert outcome is None, f"rank {rank}: {outcome}"
+
+
+@pytest.mark.parametrize("name", [function.__name__ for function in parallel_ranks.SCENARIOS])
 @pytest.mark.parametrize(("device", "ranks", "transport"), WORLDS)
 def test_every_rank(device, ranks, transport, name):
     if device == "cpu" and name.startswith("is_captured"):
         pytest.skip("needs a CUDA GPU")
-    for rank, outcomes in enumerate(launch(device, ranks)):
-        outcome = outcomes.get(f"{transport} {name}", "it did not get this far")
-        assert outcome is None, f"rank {rank}: {outcome}"
+    assert_passed(launch(device, ranks), range(ranks), f"{transport} {name}")
+
+
+@pytest.mark.parametrize(("device", "ranks", "transport"), WORLDS)
+def test_the_ranks_that_outlive_a_peer(device, ranks, transport):
+    saved, survivors = launch(device, ranks), set(range(ranks)) - {1}
+    assert_passed(saved, survivors, f"{transport} outlives_a_dead_peer")
+    if transport == parallel_ranks.transports_on(device)[-1]:
+        assert_passed(saved, survivors, f"{transport} sees_a_death_within_a_call")
 
 
 def test_the_example_checks_its_own_results():
