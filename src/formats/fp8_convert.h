@@ -17,6 +17,9 @@ typedef struct rf_fp8_conversion {
   int64_t row_stride, batch_stride;
   /* Quantising writes the block scales, or without blocks the global ones; else it reads those. */
   bool computes_scales;
+  /* Optional, on the GPU, for computing one matrix's scales of 1 x 128 or of rows: the rows from
+   * this one on need not be converted. */
+  const int32_t *used_rows;
 } rf_fp8_conversion;
 
 /* The scale for values whose largest finite magnitude is `amax`. It can always be divided by. */

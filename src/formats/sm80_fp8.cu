@@ -14,6 +14,7 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kItem = 2 * kVectorSize;
 constexpr int kTeam = RF_FP8_BLOCK / kItem;
+constexpr int kWalkingBlocks = 2048;
 
 struct Work {
   rf_fp8_conversion c;
@@ -31,8 +32,8 @@ struct Item {
         column(first_column),
         length(batch < fp8.batch ? (int)rf_max(0, rf_min(kItem, fp8.k - column)) : 0) {}
 
-  __device__ static Item of_thread(const Work &w) {
-    const int64_t thread = (int64_t)blockIdx.x * kThreads + threadIdx.x;
+  __device__ static Item of_thread(const Work &w, int64_t block) {
+    const int64_t thread = block * kThreads + threadIdx.x;
     const int64_t row = thread / w.row_threads;
     return {w.c.fp8, row, (thread - row * w.row_threads) * kItem};
   }
@@ -102,7 +103,7 @@ enum class Pass { kResetScales, kRaiseScales, kEncode, kScaleAndEncode };
 
 template <rafter_dtype kType>
 __global__ void __launch_bounds__(kThreads) fp8_quantize_kernel(const Work w, const Pass pass) {
-  const Item item = Item::of_thread(w);
+  const Item item = Item::of_thread(w, blockIdx.x);
   const bool leads = threadIdx.x % kTeam == 0 && item.length;
   float *const stored = item.scale(w.c.fp8);
   await_turn();
@@ -129,13 +130,12 @@ __global__ void __launch_bounds__(kThreads) fp8_quantize_kernel(const Work w, co
 
 // A scale for each row, in one launch: a block reads its row twice, the second time from a cache.
 template <rafter_dtype kType>
-__global__ void __launch_bounds__(kThreads) fp8_quantize_rows_kernel(const Work w) {
+__device__ void quantize_row(const Work &w, int64_t row) {
   __shared__ float warp_amax[kThreads / kWarpSize];
   const rf_fp8_matrix &fp8 = w.c.fp8;
   const auto item_at = [&](int64_t first) {
-    return Item(fp8, blockIdx.x, first + (int)threadIdx.x * kItem);
+    return Item(fp8, row, first + (int)threadIdx.x * kItem);
   };
-  await_turn();
   float values[kItem];
   float amax = 0;
   for (int64_t first = 0; first < fp8.k; first += kThreads * kItem) {
@@ -156,9 +156,37 @@ __global__ void __launch_bounds__(kThreads) fp8_quantize_rows_kernel(const Work 
 }
 
 template <rafter_dtype kType>
+__global__ void __launch_bounds__(kThreads) fp8_quantize_rows_kernel(const Work w) {
+  await_turn();
+  quantize_row<kType>(w, blockIdx.x);
+}
+
+// Only the device knows how few rows are in use, so a small grid walks them.
+template <rafter_dtype kType>
+__global__ void __launch_bounds__(kThreads) fp8_quantize_used_kernel(const Work w) {
+  await_turn();
+  const int64_t rows = *w.c.used_rows;
+  if (!w.c.fp8.blocks.values) {
+    for (int64_t row = blockIdx.x; row < rows; row += gridDim.x) {
+      quantize_row<kType>(w, row);
+      __syncthreads();
+    }
+    return;
+  }
+  for (int64_t block = blockIdx.x; block * kThreads < rows * w.row_threads; block += gridDim.x) {
+    const Item item = Item::of_thread(w, block);
+    float values[kItem];
+    load<kType>(w, item, values);
+    const float scale = rf_fp8_scale_for(amax_of(values, kTeam));
+    if (threadIdx.x % kTeam == 0 && item.length) *item.scale(w.c.fp8) = scale;
+    encode(w, item, values, scale);
+  }
+}
+
+template <rafter_dtype kType>
 __global__ void __launch_bounds__(kThreads) fp8_dequantize_kernel(const Work w) {
   const rf_fp8_matrix &fp8 = w.c.fp8;
-  const Item item = Item::of_thread(w);
+  const Item item = Item::of_thread(w, blockIdx.x);
   if (item.length == 0) return;
   const double scale = (double)rf_fp8_block_at(&fp8.blocks, item.batch, item.row, item.column) *
                        rf_row_scale_at(&fp8.global_scale, item.batch, item.row);
@@ -207,6 +235,10 @@ rafter_status quantize(const Work &w, bool overlap, rafter_stream stream) {
                                               stream, w, pass);
   };
   if (!w.c.computes_scales) return run(Pass::kEncode);
+  if constexpr (kType != RAFTER_F32)
+    if (w.c.used_rows)
+      return launch<fp8_quantize_used_kernel<kType>>(
+          "quantising", chained(rf_min(fp8.rows, kWalkingBlocks), kThreads, overlap), stream, w);
   if (fp8.blocks.block_rows == 1) return run(Pass::kScaleAndEncode);
   if (has_scale_for_each_row(fp8))
     return launch<fp8_quantize_rows_kernel<kType>>(

@@ -120,6 +120,7 @@ static void add_quantize(builder *b, int64_t rows, rf_gemm_problem *gemm) {
     gemm->a_scale = (rf_row_scale){
         .values = take_words(b, rows), .groups = rows, .group_rows = 1, .group_stride = 1};
   }
+  const bool sparse = b->problem->skipped_share > 0 && !gemm->groups.sources;
   add_step(b, RF_STEP_QUANTIZE, "quantize")->conversion =
       (rf_fp8_conversion){.fp8 = {.data = gemm->a.data,
                                   .batch = 1,
@@ -131,7 +132,8 @@ static void add_quantize(builder *b, int64_t rows, rf_gemm_problem *gemm) {
                           .values = values.data,
                           .dtype = values.dtype,
                           .row_stride = values.row_stride,
-                          .computes_scales = true};
+                          .computes_scales = true,
+                          .used_rows = sparse ? &gemm->groups.ends[gemm->batch - 1] : NULL};
 }
 
 static rf_gemm_problem *add_product(builder *b, const char *name, rf_gemm_problem weights,

@@ -93,6 +93,22 @@ static void test_calls_repeat_with_the_same_bits(void **state) {
   close_world(w);
 }
 
+/* Kernels then walk only the rows in use, and more of them than they have blocks. */
+static void test_an_inbox_that_is_half_empty(void **state) {
+  const rf_expert_format formats[] = {RF_EXPERTS_NVFP4, RF_EXPERTS_FP8_BLOCKS, RF_EXPERTS_FP8_ROWS};
+  const bool large = rf_is_gpu(rig.device);
+  const int n = large ? 4501 : 5;
+  for (int i = 0; i < (rig.backend == RAFTER_BACKEND_SM80 ? 1 : RF_COUNT(formats)); i++) {
+    world *w = make_world((world_spec){
+        2,
+        {n, n - 2},
+        .layer = {SHAPE(8, 4, large ? 1296 : 32, large ? 1040 : 16), .format = formats[i]}});
+    open_world(w);
+    assert_world_is_right(w);
+    close_world(w);
+  }
+}
+
 /* The earlier call's records still lie in the inbox. */
 static void test_a_smaller_call_follows_a_larger(void **state) {
   world *w = make_world((world_spec){2, {12, 12}, .chunks = 2, .layer = {SHAPE(4, 2, 32, 16)}});
@@ -115,6 +131,7 @@ int main(void) {
       backend_test(test_all_tokens_bound_for_one_rank),
       backend_test(test_every_option_of_the_layer),
       backend_test(test_calls_repeat_with_the_same_bits),
+      backend_test(test_an_inbox_that_is_half_empty),
       backend_test(test_a_smaller_call_follows_a_larger),
   };
   return run_on_each_backend(RF_OP_MOE, tests, RF_COUNT(tests));

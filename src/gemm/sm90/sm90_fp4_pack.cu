@@ -20,6 +20,7 @@ constexpr int kQuarter = RF_FP4_STEP_K / 4; // The columns of one GEMM thread in
 constexpr int kWords = kQuarter / 8;
 constexpr int kTokensPerWarp = kWarpSize / kWords;
 constexpr int kSlabs = RF_FP4_STEP_K / RF_FP4_SLAB_K;
+constexpr int kWalkingBlocks = 4096;
 
 struct PackParams {
   rf_gemm_problem problem;
@@ -150,6 +151,28 @@ __launch_bounds__(kThreads) void pack_activations(const __grid_constant__ PackPa
       reinterpret_cast<uint4 *>(params.tail_flags)[i] = {};
 }
 
+// Where most rows lie past the last group, as in a rank's inbox, a small grid walks those in use.
+__global__
+__launch_bounds__(kThreads) void pack_used_activations(const __grid_constant__ PackParams params) {
+  __shared__ uint4 buffers[kWarps][kSlabs][kWarpSize];
+  const int warp = warp_index();
+  const rf_gemm_problem &problem = params.problem;
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const int64_t used = rf_min(problem.groups.ends[problem.batch - 1], problem.m);
+  const int64_t units = rf_ceil_div(used, kTokensPerWarp) * params.steps;
+  for (int64_t unit = blockIdx.x * kWarps + warp; unit < units; unit += gridDim.x * kWarps) {
+    const Piece piece(params, (unsigned)unit);
+    const bool wanted = piece.token < used;
+    uint4 pairs[4];
+    HalfRows(problem, piece, wanted ? source_row(problem, (int)piece.token) : 0)
+        .load(piece.quarters, pairs);
+    store_unit(pairs, buffers[warp], destination(params, piece), params.tile_tokens * kWords,
+               wanted);
+    __syncwarp();
+  }
+}
+
 } // namespace
 
 rafter_status launch_pack(const rf_gemm_problem &problem, const rf_gemm_plan &plan,
@@ -166,6 +189,10 @@ rafter_status launch_pack(const rf_gemm_problem &problem, const rf_gemm_plan &pl
   shape.overlap_previous = true;
   shape.share_sm_with_next = true;
   const char *name = "packing the GEMM's activations";
+  if (problem.groups.likely_groups > problem.batch && !rf_gemm_is_w4a4(&problem)) {
+    shape.grid.x = (unsigned)rf_min(shape.grid.x, kWalkingBlocks);
+    return launch<pack_used_activations>(name, shape, stream, pack);
+  }
   return rf_gemm_is_w4a4(&problem) ? launch<pack_activations<Nvfp4Rows>>(name, shape, stream, pack)
                                    : launch<pack_activations<HalfRows>>(name, shape, stream, pack);
 }
