@@ -35,6 +35,8 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--tokens", type=int, default=8192, help="on each rank")
+    parser.add_argument("--max-tokens", type=int, help="by default, the same")
+    parser.add_argument("--format", choices=("bf16", "fp8", "nvfp4"), default="bf16")
     parser.add_argument("--experts-per-rank", type=int, default=16)
     parser.add_argument("--chunks", type=int, default=4)
     parser.add_argument("--reserved-sms", type=int, default=16)
@@ -142,7 +144,9 @@ def main() -> None:
     torch.manual_seed(0)
     router = normal(ranks * own, HIDDEN)
     torch.manual_seed(1 + rank)
-    weights = normal(own, 2 * INTERMEDIATE, HIDDEN), normal(own, HIDDEN, INTERMEDIATE)
+    weights: list[Any] = [normal(own, 2 * INTERMEDIATE, HIDDEN), normal(own, HIDDEN, INTERMEDIATE)]
+    if options.format != "bf16":
+        weights = [rafter.quantize(weight, options.format) for weight in weights]
     x = normal(options.tokens, HIDDEN) * HIDDEN**0.5
 
     alone = functools.partial(rafter.moe, x, router[:own], *weights, TOP_K)
@@ -154,7 +158,7 @@ def main() -> None:
                 experts=ranks * own,
                 top_k=TOP_K,
                 hidden=HIDDEN,
-                max_tokens=options.tokens,
+                max_tokens=options.max_tokens or options.tokens,
                 transport=transport,
                 chunks=chunks,
                 reserved_sms=reserved_sms,
