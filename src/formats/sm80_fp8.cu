@@ -163,7 +163,7 @@ __global__ void __launch_bounds__(kThreads) fp8_quantize_rows_kernel(const Work 
 
 // Only the device knows how few rows are in use, so a small grid walks them.
 template <rafter_dtype kType>
-__global__ void __launch_bounds__(kThreads) fp8_quantize_used_kernel(const Work w) {
+__global__ void __launch_bounds__(kThreads, 4) fp8_quantize_used_kernel(const Work w) {
   await_turn();
   const int64_t rows = *w.c.used_rows;
   if (!w.c.fp8.blocks.values) {

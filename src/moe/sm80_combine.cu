@@ -83,7 +83,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
 // A block for each token, so that the many without an expert in a rank's inbox cost little.
 template <rafter_dtype kType>
-__global__ void __launch_bounds__(kThreads) combine_routed_kernel(const rf_combine c) {
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    combine_routed_kernel(const rf_combine c) {
   await_turn();
   const Slot own(c, blockIdx.x);
   if (__all_sync(~0u, own.row < 0)) return;

@@ -119,7 +119,8 @@ void close_world(const world *w) {
 }
 
 rafter_status call_rank(const rank_call *rank) {
-  if (rf_present(&rank->args.router)) return rafter_parallel_moe(rank->handle, &rank->args, rank->stream);
+  if (rf_present(&rank->args.router))
+    return rafter_parallel_moe(rank->handle, &rank->args, rank->stream);
   const rafter_experts_args experts = rf_experts_args_of(&rank->args);
   return rafter_parallel_experts(rank->handle, &experts, rank->stream);
 }
