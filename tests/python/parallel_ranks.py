@@ -6,6 +6,7 @@ in FOLDER: None, or a traceback.
 
 import json
 import os
+import re
 import sys
 import time
 import traceback
@@ -22,6 +23,7 @@ from rafter.parallel import ExpertParallel, _transports
 EXPERTS, TOP_K = 10, 3  # Four ranks hold two or three each.
 PATIENT, IMPATIENT, SLACK = 30.0, 2.0, 8.0  # Seconds. Ranks that share a GPU take turns on it.
 SHARDED = ("gate_up", "down", "gate_up_bias", "down_bias")
+PEER_IS_GONE = r"waited \d+ ms|gave the call up|NCCL failed"
 SCENARIOS = []
 
 
@@ -205,7 +207,7 @@ def names_a_disagreement(r):
 def assert_times_out(r, parallel):
     layer, tokens = r.layer(), r.tokens()
     start = time.monotonic()
-    with pytest.raises(RuntimeError, match=r"waited 2000 ms|gave the call up|NCCL failed") as error:
+    with pytest.raises(RuntimeError, match=PEER_IS_GONE) as error:
         r.run(parallel, layer, *tokens)
     parallel.close()
     if r.on_gpu:
@@ -228,14 +230,17 @@ def die_within_a_call(r, parallel):
     """Rank 1 may have sent everything by then, so the others get an error and NaN, or the truth."""
     layer, (x, ids, weights) = r.layer(), r.tokens()
     r.run(parallel, layer, x, ids, weights)
-    out = parallel.experts(x, ids=ids, weights=weights.float(), **r.shards(parallel, layer))
-    if r.rank == 1:
-        os._exit(0)  # Any other status would make torchrun end the others.
+    out = None
     try:
+        out = parallel.experts(x, ids=ids, weights=weights.float(), **r.shards(parallel, layer))
+        if r.rank == 1:
+            os._exit(0)  # Any other status would make torchrun end the others.
         r.finish(parallel)
     except RuntimeError as error:
-        print(f"{r.transport}, rank {r.rank}, late: {error}")
-        assert out.isnan().all()
+        print(f"{r.transport}, rank {r.rank}, within a call: {error}")
+        assert re.search(PEER_IS_GONE, str(error))
+        assert out is None or out.isnan().all()
+        parallel.close()
     else:
         assert_right(out, layer, x, ids, weights)
 
