@@ -19,16 +19,20 @@ constexpr int kSumsPerUnit = 8;
 __device__ inline int quad_index() { return (int)(threadIdx.x / 4 % 8); }
 __device__ inline int lane_in_quad() { return (int)(threadIdx.x % 4); }
 
+// Each call reads it anew. What an epilogue derives from it is then not kept through the main loop,
+// which has no registers to spare.
+__device__ inline unsigned fresh_thread_index() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 // Which of the block's consumer warps this is.
 struct ConsumerWarp {
   int consumer, warp;
 
-  // Each call reads anew. What an epilogue derives from it is then not kept through the main loop,
-  // which has no registers to spare.
   static __device__ ConsumerWarp of_this_thread() {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    const unsigned index = uniform((int)(thread / kWarpSize));
+    const unsigned index = uniform((int)(fresh_thread_index() / kWarpSize));
     return {(int)(index / kWarpsPerConsumer) - 1, (int)(index % kWarpsPerConsumer)};
   }
 
@@ -175,7 +179,7 @@ public:
   // `threads` threads store what TMA cannot: part of a box, or rows that are not aligned.
   __device__ void copy(int token, int column, int end_column, int place, int count,
                        int threads) const {
-    const int shift = gated() ? 2 : 3, thread = (int)(threadIdx.x % threads);
+    const int shift = gated() ? 2 : 3, thread = (int)(fresh_thread_index() % threads);
     const int chunk = thread & ((1 << shift) - 1);
     const int columns = min(end_column - column - 8 * chunk, 8);
     if (columns <= 0) return;

@@ -28,10 +28,12 @@ public:
     if (lane_index() < kPassedTickets) header.tickets[lane_index()] = 0;
   }
 
+  __device__ void wait_for_room() const { ring.wait_empty(); }
+
   // Room for a tile means that the last but one is stored, and the last one's factors can follow.
   template <typename FetchFactors>
   __device__ void push(const Tile &tile, FetchFactors fetch_factors) {
-    ring.wait_empty();
+    wait_for_room();
     if (lane_index() == 0) {
       header.tiles[ring.stage] = tile;
       ring.full().arrive();
@@ -156,6 +158,21 @@ public:
   }
 };
 
+__device__ inline void post_to_second_block(uint32_t address, uint32_t value) {
+  asm volatile("st.relaxed.cluster.shared::cluster.u32 [%0], %1;" ::"r"(peer_address(address, 1)),
+               "r"(value)
+               : "memory");
+}
+
+__device__ inline uint32_t read_posted(uint32_t address) {
+  uint32_t value;
+  asm volatile("ld.relaxed.cluster.shared::cta.u32 %0, [%1];"
+               : "=r"(value)
+               : "r"(address)
+               : "memory");
+  return value;
+}
+
 // The number of a cluster's next tile. Clusters take tiles in turn, unless there is a counter to
 // draw them from: then uneven tiles leave no cluster behind the others, with which it shares
 // operands in L2. The first block of a pair draws for both. It is never more than the queue ahead,
@@ -167,16 +184,9 @@ __device__ inline unsigned next_index(const Params &params, Header &header, unsi
   unsigned next = 0;
   if (lane_index() == 0 && blockIdx.x == 0) {
     next = gridDim.y + atomicAdd(params.tickets, 1);
-    if (params.paired)
-      asm volatile("st.relaxed.cluster.shared::cluster.u32 [%0], %1;" ::"r"(peer_address(slot, 1)),
-                   "r"(next)
-                   : "memory");
+    if (params.paired) post_to_second_block(slot, next);
   } else if (lane_index() == 0) {
-    for (; next <= index; __nanosleep(64))
-      asm volatile("ld.relaxed.cluster.shared::cta.u32 %0, [%1];"
-                   : "=r"(next)
-                   : "r"(slot)
-                   : "memory");
+    while ((next = read_posted(slot)) <= index) __nanosleep(64); // Tickets only rise.
   }
   return uniform((int)next);
 }
@@ -224,11 +234,12 @@ __device__ inline void zero_rows(const Params &params, int first) {
   }
 }
 
-// A cluster is a row of the grid. The others in a pair have waited for its barriers to be set up;
-// this warp needs them only for its second tile.
+// A cluster is a row of the grid. In a pair, the other warps have waited for the other block to
+// be set up; this one needs that only for its second tile.
 template <typename Operands, typename Order>
 __device__ void queue_tiles(const Params &params, Header &header, TileQueue &queue,
                             const Order &order) {
+  constexpr int kStepsToDrawLate = 16;
 #pragma unroll 1
   for (unsigned index = blockIdx.y, turn = 0;; index = next_index(params, header, index, turn++)) {
     const bool ended = index >= order.count();
@@ -236,6 +247,8 @@ __device__ void queue_tiles(const Params &params, Header &header, TileQueue &que
                [&](const Tile &previous) { fetch_factors<Operands>(params, previous, header); });
     if (turn == 0 && params.paired) cluster_wait();
     if (ended) break;
+    // The later a tile is drawn, the closer together the blocks end. Short tiles leave no time.
+    if (params.tickets && params.steps >= kStepsToDrawLate) queue.wait_for_room();
   }
 }
 

@@ -29,7 +29,7 @@ public:
       : self(warp), splits(params.splits), rank((int)blockIdx.x), tokens(tile.tokens),
         units((tokens + kUnit - 1) / kUnit), first_piece(self.consumer * units),
         first_owner((int)((unsigned)first_piece % splits)),
-        slots(header.stages() + threadIdx.x % kWarpgroupSize * 16),
+        slots(header.stages() + fresh_thread_index() % kWarpgroupSize * 16),
         arrived{shared_address(&header.partials_barrier)} {}
 
   template <int kCount>
