@@ -111,6 +111,15 @@ static void the_tile_holds_the_largest_of_many_groups(void **state) {
   assert_true(chosen_plan(&problem).tile_m > RF_SHELL_NARROW_TOKENS);
 }
 
+static void experts_of_128_tokens_keep_five_stages(void **state) {
+  rf_gemm_problem problem = dense_problem(RAFTER_BF16, 32768, 7168, 2048);
+  make_grouped(&problem, 256);
+  uint32_t tickets = 0;
+  problem.groups.tickets = &tickets;
+  const rf_gemm_plan plan = chosen_plan(&problem);
+  assert_true(plan.tile_m > 128 && plan.stages >= 5);
+}
+
 static void fp8_swaps_the_operands_for_few_tokens_only(void **state) {
   for (int64_t m = 8; m <= 4096; m *= 512) {
     rf_gemm_problem problem = dense_problem(RAFTER_F8_E4M3, m, 5120, 8192);
@@ -229,6 +238,7 @@ int main(void) {
       cmocka_unit_test(a_split_has_a_cluster_for_every_tile_of_any_grouping),
       cmocka_unit_test(few_weight_rows_split_k),
       cmocka_unit_test(the_tile_holds_the_largest_of_many_groups),
+      cmocka_unit_test(experts_of_128_tokens_keep_five_stages),
       cmocka_unit_test(fp8_swaps_the_operands_for_few_tokens_only),
       cmocka_unit_test(both_operand_orders_are_candidates_for_16_bits),
       cmocka_unit_test(a_narrower_tile_fills_the_only_wave),

@@ -8,6 +8,7 @@ enum {
   LONGEST_SHARED_SM_US = 300,   /* Beyond it, an early start of the next kernel gains under 1%. */
   FEWEST_STAGES = 3,            /* Block scales are copied that many steps ahead. */
   FEWEST_SPLIT_STEPS = 4,
+  ROOMY_TOKENS = 160,
 };
 
 static const int tile_heights[] = {16, 32, 64, 128, 160, 192, 256};
@@ -63,6 +64,9 @@ static bool height_suits(const rf_gemm_problem *problem, int index) {
   if (height % unit != 0) return false;
   if (rf_gemm_is_fp8(problem) && height > RF_DENSE_SWAPPED_FP8_TOKENS) return false;
   const int lower = index > 0 ? tile_heights[index - 1] / unit * unit : 0;
+  /* A layer's light experts wait for memory, and the highest tiles leave them the fewest stages. */
+  if (problem->groups.tickets && lower >= ROOMY_TOKENS && mean_tokens(problem) * 5 / 4 <= lower)
+    return false;
   return problem->m > lower && (height >= 64 || mean_tokens(problem) <= 8 * (int64_t)height);
 }
 

@@ -51,7 +51,8 @@ rafter_status describe(const rf_gemm_problem &given, const rf_gemm_plan &plan, i
   const int cluster_tokens = plan.tile_m << params->shares_weights;
   params->token_tiles = (int)rf_ceil_div(problem.m, cluster_tokens);
   params->row_tiles = (int)rf_ceil_div(problem.n, plan.tile_n << params->shares_tokens);
-  params->band_shift = cluster_tokens > RF_SHELL_WIDE_TOKENS ? 2 : 3; // At most 2048 tokens.
+  // A band's tokens stay in L2, which has less room while light groups stream through it.
+  params->band_shift = cluster_tokens > RF_SHELL_WIDE_TOKENS || problem.groups.tickets ? 2 : 3;
   // A pair's blocks keep in step only through tiles that are longer than their stages.
   if (plan.k_splits == 1 && !(params->paired && steps <= plan.stages))
     params->tickets = problem.groups.tickets;
