@@ -30,13 +30,13 @@ public:
   };
 
   __device__ WeightReader(const rf_gemm_problem &problem, const WeightSource &source, int batch,
-                          int first_row, const int (&rows)[2])
+                          int first_row, const int (&rows)[2], int lane = lane_index())
       : scales_off_words(source.scale_path == ScalePath::kAnyRows) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-      code_offsets[half] = swizzled_offset(rows[half], lane_index() % 4 * 2);
+      code_offsets[half] = swizzled_offset(rows[half], lane % 4 * 2);
       scale_offsets[half] = Stage::scale_offset(problem, source, batch, first_row, rows[half],
-                                                lane_index() % 4 * kScalesPerThread);
+                                                lane % 4 * kScalesPerThread);
     }
   }
 

@@ -135,9 +135,9 @@ public:
   }
 
   __device__ void multiply(const Tile &tile, ConsumerWarp self, Sums &sums) {
-    const int row = self.upper_row() % kRows;
+    const int lane = (int)(fresh_thread_index() % kWarpSize), row = 16 * self.warp + lane / 4;
     const Reader reader(params.problem, source.weights, tile.batch,
-                        tile.first_row + self.consumer * kRows, {row, row + 8});
+                        tile.first_row + self.consumer * kRows, {row, row + 8}, lane);
     const int steps = StepRange(params).count;
     multiply_from<RF_FP4_LEAST_WIDTH(kTokens)>(uniform(tile.tokens), steps, self.consumer, reader,
                                                sums);
