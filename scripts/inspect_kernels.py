@@ -27,15 +27,17 @@ LOCAL_MEMORY = re.compile(r"\b(LDL|STL)\b")
 
 # Kernels that use mma.sync on every GPU: they have too few rows to fill a wgmma.
 NARROW_KERNELS = {"decode_kernel", "fp4_stream_gemm"}
-# Folders and kernels that only convert, route or move data.
+# Folders, files and kernels that only convert, route or move data.
 DATA_MOVERS = {
     "backward_prepare",
     "backward_sinks",
     "formats",
     "moe",
     "pack_activations",
+    "parallel",
     "reset_tickets",
     "round_sums",
+    "sm80_rows.cu",
     "sum_splits",
     "widen_activations",
 }
@@ -164,7 +166,7 @@ def faults_of(kernel: Kernel) -> Iterator[str]:
         for opcode in opcodes if re.fullmatch(name, kernel.source.stem) else []:
             if not kernel.count(re.compile(rf"\b{re.escape(opcode)}\b")):
                 yield f"has no {opcode} instruction"
-    if DATA_MOVERS & {kernel.source.parent.name, kernel.name}:
+    if DATA_MOVERS & {*kernel.source.parts, kernel.name}:
         return
     if kernel.name in NARROW_KERNELS or kernel.source.name.startswith("sm80_"):
         if not kernel.count(MMA_SYNC):
