@@ -56,7 +56,7 @@ static content content_of(const rf_field *field, const char *heading) {
 }
 
 /* An earlier prediction's columns give way to the new ones. */
-static rafter_status plan_columns(rf_row_writer *w, const rf_csv_row *row) {
+static rafter_status plan_columns(rf_row_writer *w, const rf_csv_row *row, FILE *csv) {
   w->columns = calloc((size_t)row->count + CONTENTS, sizeof *w->columns);
   if (!w->columns) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the columns");
   bool has[CONTENTS] = {false};
@@ -67,12 +67,14 @@ static rafter_status plan_columns(rf_row_writer *w, const rf_csv_row *row) {
     w->columns[w->count++] = (column){field ? field->name : row->headings[i], c, i};
     has[c] = true;
   }
-  for (content c = GPU; c < CONTENTS; c++)
-    if (!has[c] && (has[TIME_US] || has[TIME_MS] || (c != DISTANCE && c != VS_PREDICTED)))
+  if (!has[GPU]) w->columns[w->count++] = (column){names[GPU], GPU, 0};
+  w->given = w->count;
+  for (content c = PREDICTED_US; c < CONTENTS; c++)
+    if (has[TIME_US] || has[TIME_MS] || (c != DISTANCE && c != VS_PREDICTED))
       w->columns[w->count++] = (column){names[c], c, 0};
-  for (int i = 0; w->csv && i < w->count; i++) {
-    rf_print_csv_text(w->columns[i].name, w->csv);
-    putc_unlocked(i + 1 < w->count ? ',' : '\n', w->csv);
+  for (int i = 0; csv && i < w->count; i++) {
+    rf_print_csv_text(w->columns[i].name, csv);
+    putc_unlocked(i + 1 < w->count ? ',' : '\n', csv);
   }
   return RAFTER_OK;
 }
@@ -121,15 +123,22 @@ static void set_setting(value *v, const column *c, const json_t *record, const c
   }
 }
 
-static void find_value(value *v, const column *c, const rf_csv_row *row,
+static void find_given(value *v, const column *c, const rf_csv_row *row,
                        const rf_predicted_row *p) {
-  const rf_prediction *prediction = &p->prediction;
   const char *cell = row->cells[c->cell];
   switch (c->content) {
   case TEXT: v->text = cell[0] ? cell : NULL; break;
   case TIME_US: set_number(v, p->time_us, 12); break;
   case TIME_MS: set_number(v, p->time_us / 1e3, 12); break;
   case GPU: v->text = p->platform->name; break;
+  default:
+    if (cell[0]) set_setting(v, c, row->record, cell);
+  }
+}
+
+static void find_predicted(value *v, const column *c, const rf_predicted_row *p) {
+  const rf_prediction *prediction = &p->prediction;
+  switch (c->content) {
   case PREDICTED_US: set_number(v, prediction->us, 6); break;
   case LIMIT:
     if (!p->refusal[0]) v->text = rf_choice_name(rf_resources, (int)prediction->limit);
@@ -137,9 +146,7 @@ static void find_value(value *v, const column *c, const rf_csv_row *row,
   case LIMIT_US: set_number(v, rf_limit_us(prediction), 6); break;
   case DISTANCE: set_number(v, rf_distance(p), 4); break;
   case VS_PREDICTED: set_number(v, p->time_us / prediction->us, 4); break;
-  case REFUSAL: v->text = p->refusal[0] ? p->refusal : NULL; break;
-  default:
-    if (cell[0]) set_setting(v, c, row->record, cell);
+  default: v->text = p->refusal[0] ? p->refusal : NULL;
   }
 }
 
@@ -175,25 +182,37 @@ static void print_cell(const value *v, FILE *file) {
     rf_print_csv_text(v->text, file);
 }
 
-rafter_status rf_write_row(rf_row_writer *writer, const rf_csv_row *row,
-                           const rf_predicted_row *predicted) {
-  if (!writer->csv && !writer->json) return RAFTER_OK;
-  if (writer->json) fputs(writer->columns ? ",\n  {" : "  {", writer->json);
-  if (!writer->columns) RF_TRY(plan_columns(writer, row));
-  for (int i = 0; i < writer->count; i++) {
-    const bool is_last = i + 1 == writer->count;
+static void write_value(const column *c, const value *v, bool is_last, rf_row_files files) {
+  if (files.csv) {
+    print_cell(v, files.csv);
+    putc_unlocked(is_last ? '\n' : ',', files.csv);
+  }
+  if (files.json) {
+    print_member(c->name, v, files.json);
+    fputs(is_last ? "}" : ", ", files.json);
+  }
+}
+
+rafter_status rf_write_given(rf_row_writer *writer, const rf_csv_row *row,
+                             const rf_predicted_row *predicted, rf_row_files files) {
+  if (!files.csv && !files.json) return RAFTER_OK;
+  if (files.json) fputs(writer->columns ? ",\n  {" : "  {", files.json);
+  if (!writer->columns) RF_TRY(plan_columns(writer, row, files.csv));
+  for (int i = 0; i < writer->given; i++) {
     value v = {0};
-    find_value(&v, &writer->columns[i], row, predicted);
-    if (writer->csv) {
-      print_cell(&v, writer->csv);
-      putc_unlocked(is_last ? '\n' : ',', writer->csv);
-    }
-    if (writer->json) {
-      print_member(writer->columns[i].name, &v, writer->json);
-      fputs(is_last ? "}" : ", ", writer->json);
-    }
+    find_given(&v, &writer->columns[i], row, predicted);
+    write_value(&writer->columns[i], &v, false, files);
   }
   return RAFTER_OK;
+}
+
+void rf_write_predicted(const rf_row_writer *writer, const rf_predicted_row *predicted,
+                        rf_row_files files) {
+  for (int i = writer->given; i < writer->count; i++) {
+    value v = {0};
+    find_predicted(&v, &writer->columns[i], predicted);
+    write_value(&writer->columns[i], &v, i + 1 == writer->count, files);
+  }
 }
 
 void rf_close_row_writer(rf_row_writer *writer) { free(writer->columns); }

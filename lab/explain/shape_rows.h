@@ -27,14 +27,21 @@ static inline double rf_distance(const rf_predicted_row *row) {
   return row->time_us / rf_limit_us(&row->prediction);
 }
 
-/* Set the two files, either of which may be NULL, and zero the rest. JSON rows have commas between
- * them, and no brackets around them. */
-typedef struct rf_row_writer {
+/* Either may be NULL. JSON rows have commas between them, and no brackets around them. */
+typedef struct rf_row_files {
   FILE *csv, *json;
+} rf_row_files;
+
+/* It starts as zeros. */
+typedef struct rf_row_writer {
   struct rf_written_column *columns;
-  int count;
+  int given, count; /* The first `given` columns do not wait for the prediction. */
 } rf_row_writer;
 
-rafter_status rf_write_row(rf_row_writer *writer, const rf_csv_row *row,
-                           const rf_predicted_row *predicted);
+/* A row is written in two halves, since the file has moved on by the time that it is predicted.
+ * The first row's first half includes the header. */
+rafter_status rf_write_given(rf_row_writer *writer, const rf_csv_row *row,
+                             const rf_predicted_row *predicted, rf_row_files files);
+void rf_write_predicted(const rf_row_writer *writer, const rf_predicted_row *predicted,
+                        rf_row_files files);
 void rf_close_row_writer(rf_row_writer *writer);

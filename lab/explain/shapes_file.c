@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "lab/explain/shape_rows.h"
+#include "lab/explain/row_batch.h"
 
 static const rf_column columns[] = {
     {"rank", "rank", RF_PLAIN},
@@ -23,20 +23,15 @@ static const rf_column columns[] = {
     {0},
 };
 
-typedef struct kept_row {
-  rf_predicted_row predicted;
-  int64_t line;
-  char name[96];
-} kept_row;
-
 typedef struct reading {
   rf_shapes_job *job;
   rf_report *report;
   rf_row_writer writer;
+  rf_row_batch *filling, *working;
   int64_t rows, timed, refused, moved;
-  bool is_noted[RF_MAX_SHEETS][RF_MODELS];
+  bool has_begun, is_noted[RF_MAX_SHEETS][RF_MODELS];
   /* Room for twice the top, so that it is sorted only when it has filled again. */
-  kept_row *kept;
+  rf_file_row *kept;
   int64_t kept_count;
   double least_kept; /* No row that is nearer to its limit can reach the top. */
 } reading;
@@ -45,8 +40,8 @@ typedef struct reading {
 static double score_of(const rf_predicted_row *row) { return fmax(0, rf_distance(row)); }
 
 static int by_rank(const void *first, const void *second) {
-  const kept_row *a = first;
-  const kept_row *b = second;
+  const rf_file_row *a = first;
+  const rf_file_row *b = second;
   const double difference = score_of(&b->predicted) - score_of(&a->predicted);
   if (difference != 0) return difference > 0 ? 1 : -1;
   if (a->line != b->line) return a->line > b->line ? 1 : -1;
@@ -60,31 +55,43 @@ static void trim(reading *r) {
   r->least_kept = score_of(&r->kept[r->kept_count - 1].predicted);
 }
 
-static void keep(reading *r, const rf_csv_row *row, const rf_predicted_row *predicted) {
-  if (score_of(predicted) <= r->least_kept) return;
-  const char *name = rf_get_text(row->record, "name");
-  kept_row *kept = &r->kept[r->kept_count++];
-  *kept = (kept_row){*predicted, row->line, ""};
-  snprintf(kept->name, sizeof kept->name, "%s", name ? name : "");
+static void keep(reading *r, const rf_file_row *row) {
+  if (score_of(&row->predicted) <= r->least_kept) return;
+  r->kept[r->kept_count++] = *row;
   if (r->kept_count == 2 * r->job->top) trim(r);
 }
 
-static rafter_status predict_on(reading *r, const rf_csv_row *row, rf_predicted_row p) {
-  const rafter_status status = rf_predict_shape(&p.platform->target, &p.shape, &p.prediction);
-  if (status != RAFTER_OK) {
-    p.prediction = (rf_prediction){.us = NAN, .roofline_us = NAN};
-    snprintf(p.refusal, sizeof p.refusal, "%s", rafter_last_error());
-    if (!r->refused++)
-      rf_add_note(r->report, "%s is not predicted on %s: %s.", rf_get_text(row->record, "where"),
-                  p.platform->name, p.refusal);
-  }
-  bool *is_noted = &r->is_noted[p.platform - r->job->platforms->made][p.shape.op];
-  if (!*is_noted) rf_note_assumptions(r->report, p.platform, p.shape.op);
+static void tally(reading *r, const rf_file_row *row) {
+  const rf_predicted_row *p = &row->predicted;
+  if (p->refusal[0] && !r->refused++)
+    rf_add_note(r->report, "%s, line %" PRId64 " is not predicted on %s: %s.",
+                rf_source_name(r->job->path), row->line, p->platform->name, p->refusal);
+  bool *is_noted = &r->is_noted[p->platform - r->job->platforms->made][p->shape.op];
+  if (!*is_noted) rf_note_assumptions(r->report, p->platform, p->shape.op);
   *is_noted = true;
   r->rows++;
-  r->timed += !isnan(rf_distance(&p));
-  keep(r, row, &p);
-  return rf_write_row(&r->writer, row, &p);
+  r->timed += !isnan(rf_distance(p));
+  keep(r, row);
+}
+
+static rf_row_files files_of(const rf_shapes_job *job) {
+  return (rf_row_files){job->csv, job->json};
+}
+
+/* One batch is predicted while the other is written and filled again. */
+static rafter_status swap_batches(reading *r) {
+  rf_row_batch *done = r->working;
+  rf_finish_batch(done);
+  r->working = r->filling;
+  r->filling = done;
+  rf_start_batch(r->working);
+  for (int i = 0; i < done->count; i++) tally(r, &done->rows[i]);
+  return rf_drain_batch(done, &r->writer, files_of(r->job));
+}
+
+static rafter_status predict_on(reading *r, const rf_csv_row *row, const rf_predicted_row *p) {
+  RF_TRY(rf_add_to_batch(r->filling, &r->writer, row, p));
+  return rf_batch_is_full(r->filling) ? swap_batches(r) : RAFTER_OK;
 }
 
 /* A misspelt setting would otherwise pass for its default. */
@@ -100,7 +107,8 @@ static rafter_status visit(const rf_csv_row *row, void *context) {
   reading *r = context;
   rf_shapes_job *job = r->job;
   rf_predicted_row p = {0};
-  if (r->rows == 0) note_other_columns(row, r->report);
+  if (!r->has_begun) note_other_columns(row, r->report);
+  r->has_begun = true;
   if (job->dtype && !rf_get_text(row->record, "dtype"))
     rf_set_text(row->record, "dtype", "%s", job->dtype);
   RF_TRY(rf_read_shape(row->record, &p.shape));
@@ -110,7 +118,7 @@ static rafter_status visit(const rf_csv_row *row, void *context) {
   if (gpu && rf_find_platform(job->platforms, gpu, &own) != RAFTER_OK && !job->overrides_gpu)
     return RF_INVALID("%s: %s", rf_get_text(row->record, "where"), rafter_last_error());
   p.platform = own;
-  if (own && !job->overrides_gpu) return predict_on(r, row, p);
+  if (own && !job->overrides_gpu) return predict_on(r, row, &p);
   job->rows_without_gpu += !gpu;
   const double time_us = p.time_us;
   for (int i = 0; i < job->gpus->count; i++) {
@@ -118,12 +126,12 @@ static rafter_status visit(const rf_csv_row *row, void *context) {
     const bool is_moved = own && own->target.sheet != p.platform->target.sheet;
     p.time_us = is_moved ? NAN : time_us;
     r->moved += is_moved;
-    RF_TRY(predict_on(r, row, p));
+    RF_TRY(predict_on(r, row, &p));
   }
   return RAFTER_OK;
 }
 
-static void add_kept(const reading *r, const kept_row *kept) {
+static void add_kept(const reading *r, const rf_file_row *kept) {
   const rf_predicted_row *p = &kept->predicted;
   json_t *row = rf_add_shape(r->report->results, p->platform, &p->shape);
   rf_set_integer(row, "line", kept->line);
@@ -163,13 +171,31 @@ static void finish(reading *r) {
     rf_add_note(report, "--top shows more rows, and --format csv all of them in order.");
 }
 
+static rafter_status read_all(reading *r) {
+  RF_TRY(rf_open_batch(r->filling, files_of(r->job)));
+  RF_TRY(rf_open_batch(r->working, files_of(r->job)));
+  RF_TRY(rf_stream_csv(r->job->path, rf_shape_columns, visit, r));
+  while (r->filling->count || r->working->count) RF_TRY(swap_batches(r));
+  finish(r);
+  return RAFTER_OK;
+}
+
 rafter_status rf_predict_file(rf_shapes_job *job, rf_report *report) {
-  reading r = {job, report, {.csv = job->csv, .json = job->json}, .least_kept = -1};
-  r.kept = malloc(2 * (size_t)job->top * sizeof *r.kept);
-  if (!r.kept) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the ranking");
-  const rafter_status status = rf_stream_csv(job->path, rf_shape_columns, visit, &r);
-  if (status == RAFTER_OK) finish(&r);
+  struct {
+    rf_row_batch batches[2];
+    rf_file_row kept[];
+  } *room = calloc(1, sizeof *room + 2 * (size_t)job->top * sizeof(rf_file_row));
+  if (!room) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the ranking");
+  reading r = {job,
+               report,
+               .filling = &room->batches[0],
+               .working = &room->batches[1],
+               .kept = room->kept,
+               .least_kept = -1};
+  const rafter_status status = read_all(&r);
+  rf_close_batch(r.filling);
+  rf_close_batch(r.working);
   rf_close_row_writer(&r.writer);
-  free(r.kept);
+  free(room);
   return status;
 }

@@ -70,7 +70,7 @@ double rf_mma_sync_cycles(const rf_gpu *gpu) {
   return 2.0 * 16 * 8 * 16 / fmin(rf_tensor_flops_per_clock(gpu), most_flops_per_clock);
 }
 
-double rf_overlapped(double a, double b) { return sqrt(hypot(a * a, b * b)); }
+double rf_overlapped(double a, double b) { return sqrt(sqrt(a * a * (a * a) + b * b * (b * b))); }
 
 double rf_roofline_us(const rf_gpu *gpu, double flops, double bytes) {
   const double flops_per_us =

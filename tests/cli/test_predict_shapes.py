@@ -137,3 +137,21 @@ def peak_kib(path, rows):
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     """The peak varies by about 1 MiB from run to run. The larger result has 17 MB."""
     assert peak_kib(tmp_path / "many.csv", 300_000) < peak_kib(tmp_path / "few.csv", 30_000) + 4096
+
+
+def test_rows_that_threads_share_keep_their_order_and_their_own_results():
+    """Five batches' worth, with refusals among them and one row that fills a batch by itself."""
+    cases = ["h100,fp8,16,512,512", "h100,bf16,900,4096,64", "h100,nvfp4,1,64,8"]
+
+    def predicted(names):
+        rows = (f"{name},{cases[i % 3]}\n" for i, name in enumerate(names))
+        options = ("--shapes", "-", "--kernels", "rafter")
+        return report("predict", *options, input="name,gpu,dtype,m,n,k\n" + "".join(rows))
+
+    alone = predicted("abc")["results"]
+    assert [row["not_predicted"] is None for row in alone] == [True, True, False]
+    names = [f"row{i}" for i in range(10_000)]
+    names[3000] = "\\" * 200_000
+    assert predicted(names)["results"] == [
+        alone[i % 3] | {"name": name} for i, name in enumerate(names)
+    ]

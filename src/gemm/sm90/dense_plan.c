@@ -77,7 +77,8 @@ static bool fit_stages(const rf_gpu *gpu, const rf_gemm_problem *problem, rf_gem
                            ? gpu->sm_shared_bytes / 2 - RESERVED_SHARED_BYTES
                            : gpu->block_shared_bytes;
   const int stage_bytes = rf_dense_stage_bytes(problem, plan);
-  for (plan->stages = RF_SHELL_MOST_STAGES; plan->stages >= FEWEST_STAGES; plan->stages--) {
+  const int most_stages = (int)rf_min(plan->shared_bytes / stage_bytes, RF_SHELL_MOST_STAGES);
+  for (plan->stages = most_stages; plan->stages >= FEWEST_STAGES; plan->stages--) {
     const rf_shell_layout layout = rf_shell_layout_of(problem, plan, stage_bytes);
     if (layout.bytes <= plan->shared_bytes) return true;
   }
