@@ -20,7 +20,6 @@ build: ## Build the libraries, the command, the examples and the C tests
 	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS)
 	@$(COMPILE) $(BUILD) -j $(JOBS)
 
-# Without a GPU, the probes write no folder, and the report passes over the CPU's times.
 RESULTS := $(BUILD)/results
 
 run: ## Check, probe and benchmark, and write the report; without a GPU, from recorded results
@@ -28,20 +27,7 @@ run: ## Check, probe and benchmark, and write the report; without a GPU, from re
 	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS)
 	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli rafter_shared rafter_static
 	@rm -rf $(RESULTS) && mkdir $(RESULTS)
-	$(BUILD)/rafter check
-	$(BUILD)/rafter probe --results $(RESULTS)/probes
-	$(BUILD)/rafter bench gemm --json $(RESULTS)/gemm.json
-	$(BUILD)/rafter bench attention --json $(RESULTS)/attention.json
-	$(BUILD)/rafter bench moe --json $(RESULTS)/moe.json
-	$(BUILD)/rafter report --output $(RESULTS)/report \
-	  --bench $(RESULTS)/gemm.json,$(RESULTS)/attention.json,$(RESULTS)/moe.json \
-	  $$(test -d $(RESULTS)/probes && echo --probes $(RESULTS)/probes)
-
-blackwell: ## On a Blackwell GPU: prove its kernels, time them and probe it
-	@$(SETUP)
-	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS) -DRAFTER_BLACKWELL=ON
-	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli
-	@scripts/prove-blackwell.sh $(BUILD)/rafter $(BUILD)/blackwell
+	@scripts/run.sh $(BUILD)/rafter $(RESULTS)
 
 build-with-python:
 	@$(SETUP) python
