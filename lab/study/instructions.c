@@ -132,16 +132,25 @@ static void compare_with_peak(const rf_study *study, const json_t *best) {
                    gpu->name, 100 * share));
 }
 
+/* The others are of one SM or one pair. Pairs need not reach as many SMs as single blocks do. */
+static json_t *on_whole_chip(const rf_study *study, const json_t *rows) {
+  json_t *chosen = rf_keep(study, json_array());
+  for (size_t i = 0; i < json_array_size(rows); i++)
+    if (rf_get_number(json_array_get(rows, i), "sms") > 2)
+      json_array_append(chosen, json_array_get(rows, i));
+  return chosen;
+}
+
 static void write_rates(const rf_study *study) {
   rf_document *d = study->document;
-  json_t *all = gather(study, "throughput");
-  json_t *chip = rf_where(study, all, "sms=most sparsity=dense dtype=bf16,fp8,nvfp4,mxfp4");
+  json_t *all = on_whole_chip(study, gather(study, "throughput"));
+  json_t *chip = rf_where(study, all, "sparsity=dense dtype=bf16,fp8,nvfp4,mxfp4");
   json_t *widest = rf_where(study, chip, "n=256 accumulator=fp32");
   json_array_extend(widest, rf_where(study, chip, "instruction=mma.sync k=16,32,64"));
   rf_add_table(d, "instruction-rates", 0, rate_columns, widest,
                "The whole chip's rate on random operands, with the clock that it ran at.");
   compare_with_peak(study, rf_largest(rf_where(study, widest, "dtype=bf16"), "tflops"));
-  rf_add_folded_table(d, "all-instruction-rates", 0, rate_columns, rf_where(study, all, "sms=most"),
+  rf_add_folded_table(d, "all-instruction-rates", 0, rate_columns, all,
                       "Every instruction's rate on the whole chip.");
 }
 
