@@ -103,6 +103,7 @@ static rafter_status read_job(const json_t *record, job *j) {
 static void set_totals(json_t *object, const job *j) {
   rf_set_integer(object, "parameters", llround(j->llm->parameters));
   rf_set_integer(object, "active_parameters", llround(j->llm->active_parameters));
+  json_object_set_new(object, "all_weights_counted", json_boolean(!j->llm->lacks_weights));
   rf_set_integer(object, "weight_bytes", llround(j->llm->weight_bytes));
   rf_set_integer(object, "kv_bytes_per_token",
                  llround(j->llm->cached_values * rf_precision_bytes(j->serving.cache)));
@@ -114,10 +115,11 @@ static void describe_model(const job *j) {
   json_t *document = j->report->document;
   if (json_array_size(j->report->results) == 0) {
     rf_set_text(document, "title",
-                "%s: %d layers, %.4g billion parameters (%.3g for a token), %.4g GB of weights, "
+                "%s: %d layers, %s%.4g billion parameters (%.3g for a token), %.4g GB of weights, "
                 "%.0f bytes of cache a token",
-                llm->type, llm->layers, llm->parameters / 1e9, llm->active_parameters / 1e9,
-                llm->weight_bytes / 1e9, llm->cached_values * rf_precision_bytes(j->serving.cache));
+                llm->type, llm->layers, llm->lacks_weights ? "at least " : "",
+                llm->parameters / 1e9, llm->active_parameters / 1e9, llm->weight_bytes / 1e9,
+                llm->cached_values * rf_precision_bytes(j->serving.cache));
     rf_set_text(document, "model_type", "%s", llm->type);
     rf_set_integer(document, "layers", llm->layers);
     set_totals(document, j);
@@ -152,15 +154,16 @@ static void set_memory(const job *j) {
   const double usable = memory_bytes * j->serving.memory_share;
   const rf_footprint f = rf_footprint_of(j->llm, &j->serving, memory_bytes);
   const bool fits = f.weight_bytes + f.cache_bytes <= usable;
+  const bool is_unsure = isnan(usable) || (fits && j->llm->lacks_weights);
   rf_set_number(j->row, "weights_gb", f.weight_bytes / 1e9);
   rf_set_number(j->row, "cache_gb", f.cache_bytes / 1e9);
   rf_set_number(j->row, "memory_gb", usable / 1e9);
-  json_object_set_new(j->row, "fits", isnan(usable) ? json_null() : json_boolean(fits));
-  rf_set_text(j->row, "verdict", "%s", isnan(usable) ? "unknown" : fits ? "yes" : "no");
-  if (isfinite(f.most_sequences))
+  json_object_set_new(j->row, "fits", is_unsure ? json_null() : json_boolean(fits));
+  rf_set_text(j->row, "verdict", "%s", is_unsure ? "unknown" : fits ? "yes" : "no");
+  if (isfinite(f.most_sequences) && !j->llm->lacks_weights)
     rf_set_integer(j->row, "most_sequences", (int64_t)f.most_sequences);
   if (fits || isnan(usable)) return;
-  if (f.most_sequences >= 1)
+  if (f.most_sequences >= 1 && !j->llm->lacks_weights)
     rf_advise(j->row, "It does not fit: the largest batch is %.0f.", f.most_sequences);
   else
     rf_advise(j->row, "It does not fit: it needs at least %.0f of these GPUs.",
@@ -208,7 +211,8 @@ static void add_part(job *j, const rf_part *part, int64_t calls) {
 
 /* Within a model, a name and these sizes decide all others. */
 static bool is_same_call(const rf_part *a, const rf_part *b) {
-  return a->n == b->n && a->k == b->k && a->kind == b->kind && !strcmp(a->name, b->name) &&
+  return a->n == b->n && a->k == b->k && a->kv_heads == b->kv_heads && a->head_dim == b->head_dim &&
+         a->kind == b->kind && !strcmp(a->name, b->name) &&
          !strcmp(a->format.name, b->format.name) &&
          a->format.keeps_activations == b->format.keeps_activations;
 }

@@ -17,13 +17,25 @@ static bool next_key(const char **keys, rf_text *key) {
   return length > 0;
 }
 
+/* A default of "=key" is the family's own name for the setting. */
+static const json_t *follow_default(const rf_config *c, const json_t *value, rf_text *key) {
+  const char *text = json_string_value(value);
+  if (!text || text[0] != '=') return value;
+  snprintf(key->text, sizeof key->text, "%s", text + 1);
+  const json_t *own = json_object_get(c->text, key->text);
+  return own ? own : json_object_get(c->defaults, key->text);
+}
+
 /* A null in the file hides the family's default, as it does in transformers. */
 static const json_t *find(const rf_config *c, const char *keys, rf_text *key) {
+  for (const char *rest = keys; !c->is_known && next_key(&rest, key);)
+    json_object_set(c->asked, key->text, json_true());
   const json_t *const places[] = {c->text, c->defaults};
   bool has_null = false;
   for (int i = 0; i < RF_COUNT(places) && !has_null; i++)
     for (const char *rest = keys; next_key(&rest, key);) {
       const json_t *value = json_object_get(places[i], key->text);
+      if (places[i] == c->defaults) value = follow_default(c, value, key);
       if (value && !json_is_null(value)) return value;
       has_null |= value != NULL;
     }
@@ -140,15 +152,17 @@ static void find_language_model(rf_config *c) {
 }
 
 rafter_status rf_config_open(const char *path, rf_config *config) {
-  *config = (rf_config){.source = rf_source_name(path), .defaults = json_object()};
+  *config = (rf_config){
+      .source = rf_source_name(path), .defaults = json_object(), .asked = json_object()};
   RF_TRY(rf_read_json_file(path, &config->root));
   find_language_model(config);
-  config->type = rf_config_text(config, "model_type", "unnamed");
-  add_defaults(config);
+  config->type = rf_config_text(config, "model_type", NULL);
+  if (config->type) add_defaults(config);
   return config->status;
 }
 
 void rf_config_close(rf_config *config) {
   json_decref(config->root);
   json_decref(config->defaults);
+  json_decref(config->asked);
 }

@@ -10,7 +10,8 @@ typedef struct rf_config {
   const char *source;
   json_t *root, *text; /* The file, and the language model's part of it. */
   json_t *defaults;    /* Empty for a family that is not known. */
-  const char *type;    /* Its model_type. */
+  json_t *asked;       /* Its keys are the settings that were looked for. */
+  const char *type;    /* Its model_type; NULL if it has none. */
   bool is_known;
   rafter_status status;
 } rf_config;

@@ -79,7 +79,8 @@ static const char *name_by_rule(rf_config *c, int index) {
   if (rf_config_value(c, "full_attn_idxs"))
     return lists(c, "full_attn_idxs", index) ? "attention" : "conv";
   if (lists(c, "cross_attention_layers", index)) return "cross_attention";
-  if (rf_config_flag(c, RECURRENT_KEYS)) return "recurrent or hybrid";
+  if (rf_config_flag(c, RECURRENT_KEYS))
+    return rf_config_text(c, "recurrent_layer", "recurrent or hybrid");
   return name_of_attention(c, index);
 }
 
@@ -119,10 +120,14 @@ static bool has_experts(rf_config *c, int index) {
   if (json_is_array(frequency))
     return json_number_value(json_array_get(frequency, (size_t)index)) != 0;
   const int64_t period = rf_max(1, count_of(c, "moe_layer_freq expert_layer_period", 1));
+  const json_t *end = rf_config_value(c, "moe_layer_end_index");
+  const double last = end ? json_number_value(end) : -1;
   return index >= count_of(c, "first_k_dense_replace num_dense_layers moe_layer_start_index", 0) &&
          index % period == count_of(c, "expert_layer_offset", 0) &&
-         ends_period(index, count_of(c, "decoder_sparse_step interleave_moe_layer_step", 1)) &&
-         !lists(c, "mlp_only_layers", index);
+         ends_period(
+             index,
+             count_of(c, "decoder_sparse_step interleave_moe_layer_step moe_layer_interval", 1)) &&
+         (last < 0 || index <= last) && !lists(c, "mlp_only_layers", index);
 }
 
 rf_layer rf_read_layer(rf_config *c, int index) {

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "lab/llm/doubts.h"
 #include "lab/llm/parts.h"
 
 /* Beyond it a count is no longer exact. */
@@ -26,29 +27,12 @@ rf_llm_files rf_find_llm_files(const char *path) {
   return files;
 }
 
-/* Settings that change the layers in ways which no part describes. */
-static const char *const unread_keys[] = {"num_kv_shared_layers", "hidden_size_per_layer_input",
-                                          "global_head_dim",      "per_layer_config",
-                                          "enable_moe_block",     "zero_expert_num",
-                                          "compress_ratios",      "swa_head_dim"};
-
-static void add_unread_parts(const rf_config *config, rf_llm *llm) {
-  for (int i = 0; i < RF_COUNT(unread_keys); i++) {
-    if (!rf_config_flag(config, unread_keys[i])) continue;
-    rf_part *part = &llm->parts[llm->part_count++];
-    *part = (rf_part){.kind = RF_UNPRICED_PART,
-                      .why_unpriced = "this setting is not followed, so the weights, cache and "
-                                      "times of the layers that it changes may be wrong"};
-    snprintf(part->name, sizeof part->name, "%s", unread_keys[i]);
-  }
-}
-
 static void add_notes(rf_config *config, const rf_llm_formats *quantization, rf_llm *llm) {
   static const char *const towers[] = {"vision_config", "audio_config"};
   if (!config->is_known)
     note(llm,
-         "The model_type \"%s\" is not a known family. Its layers are read from the usual keys, "
-         "and taken to be built as Llama's are.",
+         "\"%s\" is not a known family, but it has only the usual settings. Its layers are "
+         "taken to be built as Llama's are.",
          llm->type);
   for (int i = 0; i < RF_COUNT(towers); i++)
     if (json_is_object(json_object_get(config->root, towers[i])))
@@ -72,6 +56,7 @@ static rafter_status add_up(const rf_config *config, rf_llm *llm) {
   for (const rf_part *part = llm->parts; part < llm->parts + llm->part_count; part++) {
     llm->parameters += part->parameters;
     llm->weight_bytes += part->bytes;
+    llm->lacks_weights |= part->lacks_weights;
     if (part->kind == RF_ATTENTION_PART) llm->cached_values += rf_cached_values(part);
   }
   llm->active_parameters += llm->parameters;
@@ -81,18 +66,14 @@ static rafter_status add_up(const rf_config *config, rf_llm *llm) {
 }
 
 static rafter_status build(rf_config *config, const rf_llm_formats *quantization, rf_llm **made) {
-  const rf_text other = rf_config_key_in_use(config, "is_encoder_decoder block_configs");
-  if (other.text[0])
-    return RF_FAIL(RAFTER_FILE_ERROR,
-                   "%s has %s; only a decoder whose layers share their sizes can be priced",
-                   config->source, other.text);
-  const int64_t hidden = rf_config_size(config, "hidden_size n_embd d_model", 1 << 20);
+  RF_TRY(rf_check_settings(config));
+  const int64_t hidden = rf_config_size(config, "hidden_size n_embd n_embed d_model", 1 << 20);
   const int layers = rf_count_layers(config);
   RF_TRY(config->status);
   rf_llm *llm = *made =
       calloc(1, sizeof *llm + (size_t)(layers + 2) * RF_MOST_PARTS_IN_A_LAYER * sizeof(rf_part));
   if (!llm) return RF_FAIL(RAFTER_OUT_OF_MEMORY, "there is no memory for the model's layers");
-  snprintf(llm->type, sizeof llm->type, "%s", config->type);
+  snprintf(llm->type, sizeof llm->type, "%s", config->type ? config->type : "unnamed");
   llm->notes = json_array();
   llm->layers = layers;
   llm->hidden = hidden;
@@ -100,9 +81,9 @@ static rafter_status build(rf_config *config, const rf_llm_formats *quantization
   llm->longest_context =
       rf_config_count(config, "max_position_embeddings n_positions", INT64_C(1) << 40, 0);
   rf_add_parts(config, quantization, llm);
-  add_unread_parts(config, llm);
   add_notes(config, quantization, llm);
   RF_TRY(config->status);
+  RF_TRY(rf_check_family(config, llm));
   return add_up(config, llm);
 }
 
@@ -115,6 +96,10 @@ rafter_status rf_read_llm(const rf_llm_files *files, const rf_precision *weights
     status = rf_read_llm_formats(&config, files->quantization[0] ? files->quantization : NULL,
                                  weights, &quantization);
   if (status == RAFTER_OK) status = build(&config, quantization, llm);
+  if (config.status != RAFTER_OK && config.type && !config.is_known)
+    status = RF_FAIL(
+        status, "%s. \"%.40s\" is not a known family, and may have other names for its settings",
+        rafter_last_error(), config.type);
   rf_llm_formats_free(quantization);
   rf_config_close(&config);
   return status;

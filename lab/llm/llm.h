@@ -41,6 +41,7 @@ typedef struct rf_part {
   double parameters, bytes; /* With the biases, norms and router that belong to it. */
   double tied_bytes;        /* Of a matrix that the embedding has counted. */
   double state_bytes;       /* What a recurrent part keeps for each sequence. */
+  bool lacks_weights;       /* It has more than are counted. */
 } rf_part;
 
 typedef struct rf_llm {
@@ -49,6 +50,7 @@ typedef struct rf_llm {
   int64_t hidden, longest_context; /* The latter is zero if the config has none. */
   rf_precision activations;
   double parameters, active_parameters, weight_bytes;
+  bool lacks_weights;   /* Then those, and the cache, are lower bounds. */
   double cached_values; /* For a token, in all layers. */
   json_t *notes;        /* What was assumed or left out. */
   int part_count;

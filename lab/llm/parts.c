@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { LARGEST_WIDTH = 1 << 20, MOST_HEADS = 1 << 12, LARGEST_DIM = 2048, MOST_EXPERTS = 1 << 16 };
@@ -49,13 +50,16 @@ static rf_part *add_stream(const builder *b, const char *name, int64_t values, r
 /* It reads the residual and a block's result, and writes their sum and its norm. */
 static void add_norm(const builder *b) {
   add_plain(add_stream(b, "norm and residual", 4 * b->hidden, RF_UNCUT),
-            b->hidden * (1 + has(b, "has_norm_bias")));
+            has(b, "has_bare_norms") ? 0 : b->hidden * (1 + has(b, "has_norm_bias")));
+}
+
+static void add_output_norm(const builder *b) {
+  add_plain(add_stream(b, "output norm", 2 * b->hidden, RF_UNCUT), b->hidden);
 }
 
 static void end_block(const builder *b) {
   add(b, RF_SUM_PART, "all-reduce", RF_UNCUT)->n = b->hidden;
-  if (has(b, "has_output_norms"))
-    add_plain(add_stream(b, "output norm", 2 * b->hidden, RF_UNCUT), b->hidden);
+  if (has(b, "has_output_norms")) add_output_norm(b);
 }
 
 static rf_weight_format format_of(const builder *b, const char *module, rf_matrix_role role) {
@@ -102,6 +106,7 @@ static rf_part *add_scores(const builder *b, rf_mixer mixer, const char *full_na
   if (is_chunked) part->chunk = size_of(b, "attention_chunk_size", LONGEST_WINDOW);
   if (has(b, "has_sinks")) add_plain(part, heads);
   if (has(b, "index_topk")) {
+    part->lacks_weights = true;
     snprintf(part->name, sizeof part->name, "sparse attention");
     part->why_unpriced = "there is no model of its indexer, whose weights are not counted";
   }
@@ -135,17 +140,52 @@ static void add_latent_attention(const builder *b, rf_mixer mixer, int64_t heads
   ADD_LINEAR(b, "attention output", .module = "o_proj", b->hidden, heads * v_dim, RF_CUT_INPUTS);
 }
 
+/* Its keys are the layers' numbers, with or without zeros before them. */
+static int64_t size_in_layer(const builder *b, const char *key, int64_t most, int64_t usual) {
+  const char *layer = NULL;
+  json_t *settings = NULL;
+  json_object_foreach((json_t *)rf_config_value(b->config, "per_layer_config"), layer, settings) {
+    if (strtol(layer, NULL, 10) != b->layer) continue;
+    const json_t *value = json_object_get(settings, key);
+    const double size = value ? json_number_value(value) : (double)usual;
+    const size_t followed = (json_object_get(settings, "head_dim") != NULL) +
+                            (json_object_get(settings, "num_key_value_heads") != NULL);
+    if (size >= 1 && size <= (double)most && followed == json_object_size(settings))
+      return (int64_t)size;
+    rf_config_refuse(b->config, "per_layer_config", "sizes for head_dim or num_key_value_heads");
+  }
+  return usual;
+}
+
+#define KV_HEAD_KEYS "num_key_value_heads num_kv_heads n_head_kv"
+
+/* `shares_kv` if one projection gives both the keys and the values. */
+static int64_t count_kv_heads(const builder *b, int64_t heads, bool shares_kv) {
+  /* Falcon's config has both settings, and its architecture decides between them. */
+  if (has(b, "multi_query") && !has(b, "new_decoder_architecture")) return 1;
+  int64_t count = size_or(b, KV_HEAD_KEYS, heads, heads);
+  if (shares_kv) count = size_or(b, "num_global_key_value_heads", heads, count);
+  return size_in_layer(b, "num_key_value_heads", heads, count);
+}
+
+static int64_t head_size(const builder *b, rf_mixer mixer, int64_t heads) {
+  int64_t dim = size_or(b, "head_dim attention_head_dim", LARGEST_DIM, b->hidden / heads);
+  if (mixer == RF_FULL_ATTENTION && !rf_config_value(b->config, "per_layer_config"))
+    dim = size_or(b, "global_head_dim", LARGEST_DIM, dim);
+  return size_in_layer(b, "head_dim", LARGEST_DIM, dim);
+}
+
 static void add_grouped_attention(const builder *b, rf_mixer mixer, int64_t heads) {
-  static const char kv_keys[] = "num_key_value_heads num_kv_heads n_head_kv";
-  const int64_t kv_heads = size_or(b, kv_keys, heads, has(b, "multi_query") ? 1 : heads);
-  const int64_t dim = size_or(b, "head_dim attention_head_dim", LARGEST_DIM, b->hidden / heads);
+  const bool shares_kv = mixer == RF_FULL_ATTENTION && has(b, "attention_k_eq_v");
+  const int64_t kv_heads = count_kv_heads(b, heads, shares_kv);
+  const int64_t dim = head_size(b, mixer, heads);
   if (heads % kv_heads)
-    rf_config_refuse(b->config, kv_keys, "a divisor of the %" PRId64 " heads", heads);
+    rf_config_refuse(b->config, KV_HEAD_KEYS, "a divisor of the %" PRId64 " heads", heads);
   if (dim < 1 || dim > LARGEST_DIM) rf_config_refuse(b->config, "head_dim", "given");
-  const bool bias = has(b, "attention_bias has_qkv_bias qkv_bias");
+  const bool bias = has(b, "attention_bias qkv_bias");
   ADD_LINEAR(b, "qkv", .module = "q_proj", heads * dim * (1 + has(b, "attn_output_gate")),
              b->hidden, RF_CUT_OUTPUTS, bias);
-  for (int i = 0; i < 2; i++) {
+  for (int i = 0; i < 2 - shares_kv; i++) {
     rf_part *part = ADD_LINEAR(b, "qkv", .module = i ? "v_proj" : "k_proj", kv_heads * dim,
                                b->hidden, RF_CUT_OUTPUTS, bias);
     part->kv_rows += kv_heads * dim;
@@ -212,15 +252,6 @@ static void add_mamba2(builder *b) {
   ADD_LINEAR(b, "mamba output", .module = "out_proj", b->hidden, inner, RF_CUT_INPUTS);
 }
 
-/* A family that is not known shows it only by its activation. */
-static bool is_ungated(const builder *b) {
-  if (b->config->is_known) return has(b, "has_ungated_mlp");
-  const char *activation = rf_config_text(
-      b->config, "hidden_act mlp_hidden_act hidden_activation activation_function activation",
-      "silu");
-  return rf_name_matches("relu*,gelu,gelu_new,gelu_fast,xielu", activation);
-}
-
 typedef struct mlp_names {
   const char *up, *activation, *down;
 } mlp_names;
@@ -229,7 +260,7 @@ typedef struct mlp_names {
 static void add_mlp(const builder *b, mlp_names names, const char *within, int64_t width) {
   static const char *const projections[] = {"gate_proj", "up_proj", "down_proj"};
   const bool bias = has(b, "mlp_bias");
-  const bool ungated = is_ungated(b);
+  const bool ungated = has(b, "has_ungated_mlp");
   rf_text modules[RF_COUNT(projections)];
   for (int i = 0; i < RF_COUNT(projections); i++)
     snprintf(modules[i].text, sizeof modules[i].text, "%.40s%s%s", within, within[0] ? "." : "",
@@ -252,12 +283,9 @@ static void add_dense_mlp(builder *b) {
 
 static void add_shared_experts(const builder *b, int64_t expert_width) {
   const bool has_gate = has(b, "has_shared_expert_gate");
-  const int64_t count = rf_config_count(
-      b->config, "n_shared_experts num_shared_experts moe_num_shared_experts", 64, 0);
-  const int64_t width = rf_config_count(b->config,
-                                        "shared_expert_intermediate_size shared_intermediate_size "
-                                        "moe_shared_expert_intermediate_size",
-                                        LARGEST_WIDTH, count * expert_width);
+  const int64_t count = rf_config_count(b->config, RF_SHARED_COUNT_KEYS, 64, 0);
+  const int64_t width =
+      rf_config_count(b->config, RF_SHARED_WIDTH_KEYS, LARGEST_WIDTH, count * expert_width);
   if (!width) return;
   add_mlp(b, (mlp_names){"shared expert up", "shared expert activation", "shared expert down"},
           rf_config_text(b->config, "shared_module", has_gate ? "shared_expert" : "shared_experts"),
@@ -277,7 +305,7 @@ static void add_experts(builder *b) {
   p->n =
       size_of(b, "moe_intermediate_size expert_intermediate_size intermediate_size", LARGEST_WIDTH);
   p->k = latent ? latent : b->hidden;
-  p->ungated = is_ungated(b);
+  p->ungated = has(b, "has_ungated_mlp");
   p->format = format_of(b, "experts.0.up_proj", RF_OF_AN_EXPERT);
   const int64_t inputs = p->ungated ? 1 : 2;
   p->parameters = (double)(p->experts * (inputs + 1) * p->n) * (double)p->k;
@@ -290,31 +318,49 @@ static void add_experts(builder *b) {
   add_shared_experts(b, p->n);
 }
 
+static void add_unknown_mixer(const builder *b, const char *name) {
+  rf_part *part = add(b, RF_UNPRICED_PART, name, RF_UNCUT);
+  part->why_unpriced =
+      "this type of layer is not known, so its weights and cache are not counted either";
+  part->lacks_weights = true;
+}
+
 static void add_mixer(builder *b, const rf_layer *layer) {
   switch (layer->mixer) {
   case RF_GATED_DELTA_NET: add_gated_delta_net(b); break;
   case RF_MAMBA2: add_mamba2(b); break;
-  case RF_OTHER_MIXER:
-    add(b, RF_UNPRICED_PART, layer->mixer_name, RF_UNCUT)->why_unpriced =
-        "this type of layer is not known, so its weights and cache are not counted either";
-    break;
+  case RF_OTHER_MIXER: add_unknown_mixer(b, layer->mixer_name); break;
   default: add_attention(b, layer->mixer);
   }
 }
 
+/* Each has norms of its own, and the router a scale for its input and one for each expert. */
+static void add_mlp_and_experts(builder *b) {
+  add_dense_mlp(b);
+  for (int i = 0; i < 3; i++) add_output_norm(b);
+  add_experts(b);
+  rf_part *experts = &b->llm->parts[b->llm->part_count - 1];
+  add_plain(experts, b->hidden + experts->experts);
+}
+
+/* Parallel blocks read the same input, most often through one norm, and are summed together. */
 static void add_layer(builder *b) {
   const rf_layer layer = rf_read_layer(b->config, b->layer);
+  const bool is_parallel = layer.mixer != RF_NO_MIXER && has(b, "has_parallel_blocks");
   if (layer.mixer != RF_NO_MIXER) {
     add_norm(b);
     add_mixer(b, &layer);
-    end_block(b);
+    if (!is_parallel) end_block(b);
   }
   if (layer.feed_forward == RF_NO_FEED_FORWARD) return;
-  add_norm(b);
-  if (layer.feed_forward == RF_EXPERTS)
-    add_experts(b);
-  else
+  if (!is_parallel || size_or(b, "num_ln_in_parallel_attn", 2, 1 + has(b, "has_two_norms")) == 2)
+    add_norm(b);
+  if (layer.feed_forward == RF_DENSE_MLP)
     add_dense_mlp(b);
+  else if (has(b, "has_mlp_beside_experts"))
+    add_mlp_and_experts(b);
+  else
+    add_experts(b);
   end_block(b);
 }
 
@@ -326,20 +372,23 @@ static void add_head(const builder *b, int64_t vocabulary) {
   head->k = b->hidden;
   head->format = rf_module_format(b->quantization, "lm_head", RF_LEFT_ALONE);
   const double parameters = (double)(vocabulary * b->hidden);
+  if (has(b, "lm_head_bias")) add_plain(head, vocabulary);
   if (has(b, "tie_word_embeddings")) {
     head->tied_bytes = parameters * head->format.bytes;
     return;
   }
-  head->parameters = parameters;
-  head->bytes = parameters * head->format.bytes;
+  head->parameters += parameters;
+  head->bytes += parameters * head->format.bytes;
 }
 
 void rf_add_parts(rf_config *config, const rf_llm_formats *quantization, rf_llm *llm) {
   builder b = {.config = config, .quantization = quantization, .llm = llm, .hidden = llm->hidden};
   const int64_t vocabulary = size_of(&b, "vocab_size padded_vocab_size", LARGEST_VOCABULARY);
-  const int64_t positions = rf_config_count(config, "n_positions", LARGEST_VOCABULARY, 0);
+  const int64_t positions = rf_config_count(config, "learned_positions", LARGEST_VOCABULARY, 0) +
+                            rf_config_count(config, "position_offset", 2, 0);
   add_plain(add_stream(&b, "embedding", 2 * b.hidden, RF_CUT_OUTPUTS),
             (vocabulary + positions) * b.hidden);
+  if (has(&b, "has_embedding_norm")) add_norm(&b);
   for (; b.layer < llm->layers && config->status == RAFTER_OK; b.layer++) add_layer(&b);
   b.layer = llm->layers - 1;
   add_head(&b, vocabulary);

@@ -32,6 +32,7 @@ DENSE = {
     "vocab_size": 32000,
 }
 SPARSE = DENSE | {"model_type": "mixtral", "num_local_experts": 16, "num_experts_per_tok": 2}
+UNKNOWN = DENSE | {"model_type": "novel", "hidden_act": "silu", "tie_word_embeddings": False}
 ATTENTION, MLP = 12 * 1024 * (2048 + 512), 12 * 3 * 1024 * 4096
 REST = 2 * 32000 * 1024 + 25 * 1024
 KV_BYTES = 12 * 2 * 4 * 64 * 2
@@ -158,7 +159,22 @@ def test_an_unknown_layer_is_named_and_not_priced_as_attention(predict, tmp_path
     assert (calls(document)["attention"], document["kv_bytes_per_token"]) == (4, KV_BYTES / 3)
     table = run("predict", "--model", tmp_path / "config.json").stdout
     assert "Not priced: hyena, 8 times" in table
-    assert "at least" in table
+    assert "12 layers, at least 0.227 billion parameters" in table
+    (row,) = document["results"]
+    assert (row["bound"], row["all_weights_counted"], row["fits"]) == ("at least", False, None)
+
+
+def test_an_unknown_family_is_read_if_it_leaves_no_doubt(predict):
+    unnamed = {key: value for key, value in DENSE.items() if key != "model_type"}
+    for config in (unnamed, UNKNOWN | {"rms_norm_eps": 1e-5, "eos_token_id": [1, 2]}):
+        document = predict(config)
+        assert document["parameters"] == ATTENTION + MLP + REST
+        assert "not a known family" in " ".join(document["notes"])
+
+
+def test_parallel_blocks_share_a_norm_and_an_all_reduce(predict):
+    found = calls(predict(DENSE | {"model_type": "cohere"}, "--tp 2"))
+    assert (found["norm and residual"], found["all-reduce"]) == (13, 12)
 
 
 def test_parallelism_cuts_what_it_should(predict):
@@ -198,6 +214,14 @@ def test_a_config_as_python_and_windows_write_it(predict, tmp_path):
         (DENSE | {"layer_types": ["full_attention"]}, "", "the number of layers that the config"),
         (SPARSE | {"num_experts_per_tok": 17}, "", "from 1 to 16"),
         (DENSE | {"quantization_config": {"quant_method": "magic"}}, "", "give --dtype"),
+        (UNKNOWN | {"parallel_attn": True}, "", "may change its size: parallel_attn"),
+        (UNKNOWN | {"hidden_act": "gelu"}, "", "whether its MLP has a gate"),
+        (UNKNOWN | {"tie_word_embeddings": None}, "", "whether the head is tied"),
+        (UNKNOWN | {"num_experts": 8, "num_experts_per_tok": 2}, "", "has shared experts"),
+        (UNKNOWN | {"intermediate_size": None}, "", '"novel" is not a known family'),
+        (DENSE | {"num_kv_shared_layers": 2}, "", "has num_kv_shared_layers"),
+        (DENSE | {"word_embed_proj_dim": 512}, "", "has word_embed_proj_dim"),
+        (DENSE | {"per_layer_config": {"01": {"skip": ["mlp"]}}}, "", "per_layer_config is"),
         (DENSE, "--tp 3", "must divide the 16 heads"),
         (DENSE, "--ep 2", "has no experts"),
         (DENSE, "--pp 13", "at most the 12 layers"),

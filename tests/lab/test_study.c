@@ -15,6 +15,7 @@ static const char hybrid[] =
     "{\"model_type\": \"nemotron_h\", \"hybrid_override_pattern\": \"M*E-?\", \"hidden_size\": 64,"
     " \"vocab_size\": 100, \"intermediate_size\": 32, \"num_attention_heads\": 2, \"head_dim\": 32,"
     " \"mamba_num_heads\": 4, \"mamba_head_dim\": 8, \"ssm_state_size\": 16, \"n_groups\": 1,"
+    " \"num_key_value_heads\": 2, \"moe_intermediate_size\": 32,"
     " \"n_routed_experts\": 4, \"num_experts_per_tok\": 2, \"limit\": Infinity,"
     " \"quantization_config\": {\"quant_method\": \"fp8\", \"ignore\":"
     " [\"backbone.layers.0\", \"*.layers.1.*\", \"re:.*(?:layers)\\\\.3\"]}}";
