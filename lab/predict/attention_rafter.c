@@ -64,8 +64,8 @@ static double full_us(const rf_target *target, const rf_attention_work *work,
                       const rf_attention_plan *plan, double tasks, double memory_us) {
   const double *c = target->constants[RF_ATTENTION_MODEL].values;
   const double free_us = fmax(plan->predicted_us, memory_us);
-  if (!plan->prefill.launches) return free_us + c[DECODE_START];
   const double busy_us = work->flops / rf_peak_flops_per_us(target, work->product);
+  if (!plan->prefill.launches) return fmax(free_us, busy_us / c[POWER]) + c[DECODE_START];
   const double powered_us =
       busy_us / c[work->product == RF_FP8 ? FP8_POWER : POWER] + c[MEMORY_POWER] * memory_us;
   const bool uneven = tasks > target->gpu.sm_count && work->mean_keys < work->most_keys;
