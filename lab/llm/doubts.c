@@ -14,7 +14,8 @@ static const char harmless_keys[] =
     "return_dict,id2label,label2id,*token_id,*token_ids,tokenizer_class,initializer_range,*_eps,"
     "*epsilon,*dropout*,*pdrop,rope_*,*rotary*,original_max_position_embeddings,pretraining_tp,"
     "*softcapping,use_sliding_window,max_window_layers,norm_topk_prob,routed_scaling_factor,"
-    "scoring_func,topk_method,topk_group,n_group,*aux_loss*,router_jitter_noise";
+    "scoring_func,topk_method,topk_group,n_group,*aux_loss*,router_jitter_noise,"
+    "chunk_size_feed_forward";
 
 rafter_status rf_check_settings(const rf_config *config) {
   rf_text key = rf_config_key_in_use(config, UNFOLLOWED_KEYS);
