@@ -9,7 +9,10 @@ from command import report
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-TABLE = json.loads((Path(__file__).parents[2] / "data/model_families.json").read_text())
+TABLE = Path(__file__).parents[2] / "data/model_families.json"
+if not TABLE.is_file():
+    pytest.skip("the list of families is in the source tree only", allow_module_level=True)
+FAMILIES = json.loads(TABLE.read_text())["families"]
 # Their code is not in transformers, or builds the language model only within a larger one.
 NOT_BUILT = {"kimi_k2", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"}
 PARTLY_COUNTED = {"deepseek_v32", "falcon_h1", "falcon_mamba", "glm_moe_dsa", "jamba", "mamba"}
@@ -39,7 +42,7 @@ VARIANTS = [
 
 @pytest.mark.parametrize(
     ("family", "settings"),
-    [(name, {}) for name in TABLE["families"] if name not in NOT_BUILT] + VARIANTS,
+    [(name, {}) for name in FAMILIES if name not in NOT_BUILT] + VARIANTS,
     ids=str,
 )
 def test_parameters_are_those_of_transformers(family, settings):

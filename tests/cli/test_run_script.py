@@ -16,6 +16,7 @@ esac
 """
 
 
+@pytest.mark.skipif(not SCRIPT.is_file(), reason="the script is in the source tree only")
 @pytest.mark.parametrize("broken", ["nothing", "check", "probe", "bench attention", "bench"])
 def test_the_report_is_written_whatever_breaks_before_it(tmp_path, broken):
     command = tmp_path / "rafter"
