@@ -34,10 +34,10 @@ typedef enum rf_moe_gradient {
   RF_D_ROUTER_BIAS,
   RF_D_EXPERT_SCALES,
   RF_D_SHARED_GATE,
-  RF_D_EXPERTS,                   /* And the next three, in the order of rafter_expert_gradients. */
-  RF_D_SHARED = RF_D_EXPERTS + 4, /* Likewise. */
-  RF_MOE_GRADIENTS = RF_D_SHARED + 4,
+  RF_D_EXPERTS, /* And the next three, in the order of rafter_expert_gradients. */
 } rf_moe_gradient;
+
+enum { RF_D_SHARED = RF_D_EXPERTS + 4, RF_MOE_GRADIENTS = RF_D_SHARED + 4 };
 
 /* It may be absent. */
 rafter_tensor *rf_moe_gradient_of(rf_moe_training *t, int gradient);

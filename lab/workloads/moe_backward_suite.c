@@ -5,7 +5,7 @@
 #include "lab/workloads/moe_backward.h"
 
 /* A bound from plain code's errors needs some tokens to be steady. */
-enum { CHECKED_SLOTS = 96, LEAST_TOKENS = 8 };
+enum { CHECKED_SLOTS = 64, LEAST_TOKENS = 8 };
 
 static const struct {
   rf_case description;

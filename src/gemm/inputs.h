@@ -3,6 +3,13 @@
 
 #include "gemm/problem.h"
 
+#define RF_OLDEST_GEMM_ARGS_SIZE (offsetof(rafter_gemm_args, reserved) + sizeof(int32_t))
+
+/* A tensor's last two or three dimensions, with its rows contiguous. */
+rf_dense_matrix rf_dense_matrix_of(const rafter_tensor *tensor);
+rafter_status rf_check_dense_memory(const char *name, const rafter_tensor *tensor,
+                                    int row_alignment, bool need_data);
+
 /* Copies the struct called `name` to `call`, and reads its operands, groups and scale. Without
  * `need_a`, it takes only the sizes of `a`. */
 rafter_status rf_gemm_read_inputs(const char *name, const rafter_gemm_args *args, bool need_data,

@@ -24,5 +24,5 @@ typedef struct rf_route_call {
 } rf_route_call;
 
 /* Reads all of the struct called `name` but its weights and its backend. */
-rafter_status rf_read_route_call(const char *name, const rafter_route_args *args, bool need_data,
+rafter_status rf_read_route_call(const char *name, const rafter_route_args *given, bool need_data,
                                  rf_route_call *call, rf_route_problem *problem);

@@ -199,6 +199,18 @@ def test_compiled_gradients_are_the_eager_ones(device, format):
         assert all(torch.equal(ours[name], eager[name]) for name in eager)
 
 
+def test_the_operators_agree_with_their_shapes_for_tracing(device):
+    layer = tracked(
+        small_layer(device) | {"x": normal(device, 6, 64), "router": normal(device, 4, 64)}
+    )
+    layer["down"] = layer["down"].detach().mT.contiguous().mT.requires_grad_()
+    check = partial(torch.library.opcheck, test_utils=("test_schema", "test_faketensor"))
+    check(torch.ops.rafter.moe_in_training.default, (), layer | {"top_k": 2})
+    del layer["router"]
+    layer["ids"], layer["weights"] = rafter.route(normal(device, 6, 4), 2)
+    check(torch.ops.rafter.experts_in_training.default, (), layer)
+
+
 @pytest.mark.gpu
 def test_one_graph_trains_on_any_routing():
     given = small_layer("cuda", 16, 256, 128) | {"router": normal("cuda", 16, 256), "top_k": 4}

@@ -1,6 +1,5 @@
 """A small MoE transformer learns on Rafter as it does on transformers' own code."""
 
-import pytest
 import torch
 from small_models import on_rafter, small_model
 

@@ -9,8 +9,8 @@ from rafter.ops._operator import Operator, refuse_tracked
 from rafter.ops._out import deliver
 from rafter.ops._schema import as_tensor
 
-ROUTING_OPTIONS = """str score='softmax', bool renormalize=True, Tensor? selection_bias=None, int groups=0,
-    int top_groups=0, float routed_scale=1.0, Tensor? expert_scales=None"""
+ROUTING_OPTIONS = """str score='softmax', bool renormalize=True, Tensor? selection_bias=None,
+    int groups=0, int top_groups=0, float routed_scale=1.0, Tensor? expert_scales=None"""
 EXPERT_OPTIONS = """str activation='swiglu', Tensor? gate_up_bias=None, Tensor? down_bias=None,
     bool interleaved=False, bool weight_on_input=False, Operand? shared_gate_up=None,
     Operand? shared_down=None, Tensor? shared_gate_up_bias=None, Tensor? shared_down_bias=None,
@@ -18,7 +18,8 @@ EXPERT_OPTIONS = """str activation='swiglu', Tensor? gate_up_bias=None, Tensor? 
 
 ROUTE = Operator(
     "route",
-    f"(Tensor logits, int top_k, {ROUTING_OPTIONS}, str? backend=None) -> (Tensor ids, Tensor weights)",
+    f"""(Tensor logits, int top_k, {ROUTING_OPTIONS}, str? backend=None)
+    -> (Tensor ids, Tensor weights)""",
     unwrap(_moe.route),
     lambda call: _moe.allocate_routing(call.logits, call.top_k),
 )

@@ -15,11 +15,9 @@ static rafter_status check_like(const char *name, const rafter_tensor *tensor, u
 
 static rafter_status read_rows(const char *name, const rafter_tensor *tensor, bool need_data,
                                rf_dense_matrix *matrix) {
-  if (need_data) RF_TRY(rf_check_data(name, tensor));
   RF_TRY(rf_check_writable(name, tensor));
-  *matrix = (rf_dense_matrix){tensor->data, tensor->dtype, rf_stride(tensor, 2),
-                              rf_stride(tensor, 3), false};
-  return rf_check_rows(name, tensor, 1);
+  *matrix = rf_dense_matrix_of(tensor);
+  return rf_check_dense_memory(name, tensor, 1, need_data);
 }
 
 static rafter_status read_gradients(const rafter_gemm_backward_args *args,

@@ -16,7 +16,7 @@ typedef struct rf_gemm_backward_problem {
 
 /* Checks a whole call. Without `need_data`, pointers may be NULL and there is no workspace. */
 rafter_status rf_gemm_backward_read_args(const rafter_context *context,
-                                         const rafter_gemm_backward_args *args, bool need_data,
+                                         const rafter_gemm_backward_args *given, bool need_data,
                                          rf_gemm_backward_problem *problem);
 
 /* The steps on a GPU, and those of the cpu back end. */

@@ -25,9 +25,10 @@ __global__ void __launch_bounds__(kSumWarps *kWarpSize)
     row_sums_kernel(const rf_row_sums s, const unsigned column_blocks) {
   __shared__ float of_warps[kSumWarps][kWarpSize];
   const int64_t group = blockIdx.x / column_blocks;
-  const int64_t column = (int64_t)(blockIdx.x % column_blocks) * kWarpSize + lane_index();
+  const int64_t column =
+      (int64_t)(blockIdx.x % column_blocks) * kWarpSize + threadIdx.x % kWarpSize;
   const int32_t *ends = s.groups.ends, *sources = s.groups.sources;
-  const int warp = warp_index();
+  const unsigned warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   await_turn();
   const int64_t first = ends && group ? ends[group - 1] : 0;
   const int64_t end = column >= s.columns ? 0 : ends ? ends[group] : s.groups.rows;
@@ -36,10 +37,10 @@ __global__ void __launch_bounds__(kSumWarps *kWarpSize)
   for (int64_t row = first + warp; row < end; row += kSumWarps)
     sum += (s.row_scales ? s.row_scales[row] : 1) *
            element<kType>(s.values, group, sources ? sources[row] : row, column);
-  of_warps[warp][lane_index()] = sum;
+  of_warps[warp][lane] = sum;
   __syncthreads();
   if (warp > 0 || column >= s.columns) return;
-  for (int other = 1; other < kSumWarps; other++) sum += of_warps[other][lane_index()];
+  for (int other = 1; other < kSumWarps; other++) sum += of_warps[other][lane];
   store_float(s.out.data, group * s.out.row_stride + column, s.out.dtype, sum);
 }
 

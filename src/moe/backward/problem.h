@@ -28,14 +28,14 @@ typedef struct rf_moe_backward_problem {
 
 /* Each checks a whole call. Without `need_data`, pointers may be NULL and there is no workspace. */
 rafter_status rf_route_backward_read_args(const rafter_context *context,
-                                          const rafter_route_backward_args *args, bool need_data,
-                                          rf_moe_backward_problem *problem);
+                                          const rafter_route_backward_args *given, bool need_data,
+                                          rf_moe_backward_problem *p);
 rafter_status rf_experts_backward_read_args(const rafter_context *context,
-                                            const rafter_experts_backward_args *args,
-                                            bool need_data, rf_moe_backward_problem *problem);
+                                            const rafter_experts_backward_args *given,
+                                            bool need_data, rf_moe_backward_problem *p);
 rafter_status rf_moe_backward_read_args(const rafter_context *context,
-                                        const rafter_moe_backward_args *args, bool need_data,
-                                        rf_moe_backward_problem *problem);
+                                        const rafter_moe_backward_args *given, bool need_data,
+                                        rf_moe_backward_problem *p);
 
 /* The steps on a GPU, and those of the cpu back end. */
 void rf_moe_backward_steps(rf_pass *pass, const rf_backward_call *call);

@@ -52,8 +52,9 @@ __global__ void __launch_bounds__(kBlockTokens *kWarpSize)
                                      element_or(g.more_d_weights, token, slot, 0));
     d_share = d_weight * element_or(route.expert_scales, 0, id, 1);
   }
+  // An exact division, so that a lone score's share is 1 and its gradient 0.
   const float share =
-      route.renormalize ? __fdividef(score, sum_over_warp(score) + RF_LEAST_SCORE_SUM) : score;
+      route.renormalize ? score / (sum_over_warp(score) + RF_LEAST_SCORE_SUM) : score;
   const float mean = sum_over_warp(share * d_share);
   // The gradient of the score's logarithm. Renormalised, these add up to zero, and so the softmax's
   // denominator gets none.
