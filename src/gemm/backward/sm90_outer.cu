@@ -36,6 +36,71 @@ struct GroupSteps {
   }
 };
 
+// Half a tile's outputs, on their way out. All SMs end a tile at about the same time, and L2 takes
+// thousands of cycles to accept their stores. So a tile's second half waits in registers until the
+// middle of the next tile. They need no factors and TMA clips them, but they have either layout.
+template <rafter_dtype kType>
+class HeldOutputs {
+  static constexpr int kBoxes = RF_SHELL_ROUND_TOKENS / RF_DENSE_SLAB;
+
+  const Params &params;
+  const CUtensorMap &map;
+  const uint32_t staging;
+  uint32_t units[4 * kBoxes][4];
+  int batch, first_row, first_token, tokens = 0;
+
+  template <bool kTokensAreRows>
+  __device__ void stage(uint32_t to, int warp) const {
+    const unsigned line = threadIdx.x % 8, lower = threadIdx.x / 8 % 2,
+                   later = threadIdx.x / 16 % 2;
+#pragma unroll
+    for (int i = 0; i < 4 * kBoxes; i++) {
+      const uint32_t offset =
+          kTokensAreRows ? swizzled_offset(8 * later + line, 2 * warp + lower) + i % 4 * 16 * 128
+                         : swizzled_offset(16 * warp + 8 * lower + line, i % 4 * 2 + later);
+      store_matrices<kTokensAreRows>(to + i / 4 * kSlabBytes + offset, units[i]);
+    }
+  }
+
+public:
+  __device__ HeldOutputs(const Params &p, const CUtensorMap &out_map, const Header &header)
+      : params(p), map(out_map), staging(shared_address(&header) + p.layout.staging) {}
+
+  // Takes the sums of a round of the tile's tokens, from its `first` on.
+  __device__ void hold(const Tile &tile, int first, const float *sums) {
+    batch = uniform(tile.batch);
+    first_row = uniform(tile.first_row);
+    first_token = uniform(tile.first_token) + first;
+    tokens = uniform(tile.tokens) - first;
+#pragma unroll
+    for (int i = 0; i < 16 * kBoxes; i++)
+      units[i / 4][i % 4] = pack_pair<kType>(sums[2 * i], sums[2 * i + 1]);
+  }
+
+  __device__ void send(ConsumerWarp self) {
+    if (tokens <= 0) return;
+    const bool transposed = params.problem.out.k_strided;
+    const uint32_t boxes = staging + self.consumer * kBoxes * kSlabBytes;
+    bulk_wait_until_read();
+    self.sync_consumer();
+    if (transposed)
+      stage<false>(boxes, self.warp);
+    else
+      stage<true>(boxes, self.warp);
+    fence_async_proxy();
+    self.sync_consumer();
+    if (self.warp < kBoxes && self.warp * RF_DENSE_SLAB < tokens && lane_index() == 0) {
+      const int row = first_row + self.consumer * RF_SHELL_CONSUMER_ROWS;
+      const int token = first_token + self.warp * RF_DENSE_SLAB;
+      tma_store(map, {transposed ? token : row, transposed ? row : token, 0, 0, batch},
+                boxes + self.warp * kSlabBytes);
+      bulk_commit();
+    }
+    __syncwarp();
+    tokens = 0;
+  }
+};
+
 template <rafter_dtype kType>
 using OuterForm = DenseForm<kType, RF_SHELL_WIDE_TOKENS, true, true>;
 
@@ -49,8 +114,7 @@ class OuterOperands : DenseOperands<OuterForm<kType>> {
   static constexpr int kGatheringWarps = kStepRows / kWarpSize;
 
   const OuterSource &outer;
-  const uint32_t staging;
-  int staged_box = 0;
+  HeldOutputs<kType> outputs;
 
   // The map's second and third dimensions both step by rows. A box that starts before the second's
   // beginning so gets zeros there, wherever the third puts it.
@@ -78,82 +142,90 @@ class OuterOperands : DenseOperands<OuterForm<kType>> {
     }
   }
 
-  // A warp takes 32 of a step's rows, with 16 lanes to each. A lane looks up one, a step ahead.
+  // A warp takes 32 of a step's rows, four at a time, with eight lanes to each slab of a row. Each
+  // lane looks up one, two steps ahead. All addresses are ready before the stage is: a copy that
+  // waits for its own would make this warp the kernel's limit.
   __device__ void load_gathered(const Tile &tile, const GroupSteps &steps, int first_place) {
+    constexpr int kTurns = kWarpSize / 4;
     const auto source_in = [&](int step) {
       const int row = steps.row(step, first_place + lane_index());
-      if (step >= steps.count || row < steps.first_row) return -1;
+      if (step >= steps.count || row < steps.first_row) return 0;
       return outer.groups.sources ? outer.groups.sources[row] : row;
     };
     const rf_dense_matrix &gathered = params.problem.b_dense;
-    const unsigned chunk = threadIdx.x % 16, half = threadIdx.x / 16 % 2;
-    const int column = tile.first_row + 8 * (int)chunk;
-    const bool inside = column < params.problem.n;
-    const char *const start = static_cast<const char *>(gathered.data) + (inside ? 2 * column : 0);
+    const unsigned chunk = threadIdx.x % 8, own_place = threadIdx.x / 8 % 4;
+    // Columns past the last reach only sums that are never stored, so any others will do for them.
+    const int column = tile.first_row + 8 * (int)chunk, columns = (int)params.problem.n;
+    const char *const start =
+        static_cast<const char *>(gathered.data) + 2 * (int64_t)(column < columns ? column : 0);
+    const bool has_second_slab = column + RF_DENSE_SLAB < columns;
     const uint32_t row_bytes = 2 * (uint32_t)gathered.row_stride;
-    int next = source_in(0);
-#pragma unroll 1
-    for (int step = 0; step < steps.count; step++) {
-      const int own = next;
-      next = source_in(step + 1);
-      stages.ring.wait_empty();
-      const uint32_t slab =
-          stages.weights() + chunk / 8 * kSlabBytes + first_place * RF_DENSE_STEP_BYTES;
+    const auto load_step = [&](int step, int padding, int &source) {
+      const char *from[kTurns];
 #pragma unroll
-      for (unsigned i = 0; i < kWarpSize; i += 2) {
-        const int source = __shfl_sync(~0u, own, i + half);
-        copy_async<16>(slab + swizzled_offset(i + half, chunk % 8),
-                       start + (uint64_t)(uint32_t)max(source, 0) * row_bytes,
-                       inside && source >= 0 ? 16 : 0);
+      for (int i = 0; i < kTurns; i++)
+        from[i] =
+            start + (uint64_t)(uint32_t)__shfl_sync(~0u, source, 4 * i + own_place) * row_bytes;
+      source = source_in(step + 2);
+      const uint32_t rows = stages.weights() + first_place * RF_DENSE_STEP_BYTES;
+      stages.ring.wait_empty();
+#pragma unroll
+      for (int i = 0; i < kTurns; i++) {
+        const uint32_t to =
+            rows + i / 2 * 8 * RF_DENSE_STEP_BYTES + swizzled_offset(i % 2 * 4 + own_place, chunk);
+        const int bytes = padding > 0 && first_place + 4 * i + (int)own_place < padding ? 0 : 16;
+        copy_async<16>(to, from[i], bytes);
+        if (has_second_slab) copy_async<16>(to + kSlabBytes, from[i] + RF_DENSE_STEP_BYTES, bytes);
       }
       stages.ring.full().arrive_after_copies();
       stages.ring.advance();
+    };
+    int even = source_in(0), odd = source_in(1);
+    if (steps.count > 0) load_step(0, steps.padding, even);
+#pragma unroll 1
+    for (int step = 1; step < steps.count; step += 2) {
+      load_step(step, 0, odd);
+      if (step + 1 < steps.count) load_step(step + 1, 0, even);
     }
   }
 
-  // Stages 64 x 64 outputs, with either operand's columns as the contiguous dimension.
-  template <bool kSortedRows>
-  static __device__ void stage_box(uint32_t box, const float *sums, int warp) {
-    const unsigned line = threadIdx.x % 8, lower = threadIdx.x / 8 % 2,
-                   later = threadIdx.x / 16 % 2;
-#pragma unroll
-    for (int unit = 0; unit < 4; unit++) {
-      const auto pair = [&](int i) {
-        return pack_pair<kType>(sums[unit * kSumsPerUnit + i], sums[unit * kSumsPerUnit + i + 1]);
-      };
-      const uint32_t offset = kSortedRows
-                                  ? swizzled_offset(16 * unit + 8 * later + line, 2 * warp + lower)
-                                  : swizzled_offset(16 * warp + 8 * lower + line, 2 * unit + later);
-      store_matrices<kSortedRows>(box + offset, {pair(0), pair(2), pair(4), pair(6)});
+  // Only the products that reach past the padding.
+  template <int kCount>
+  __device__ void issue_short(float (&sums)[kCount], uint64_t a, uint64_t b, int padding) const {
+#pragma unroll 1
+    for (int row = padding / 16 * 16; row < kStepRows; row += 16) {
+      wgmma_fence();
+      wgmma<kType, true, true>(sums, wgmma_advance(a, row * RF_DENSE_STEP_BYTES),
+                               wgmma_advance(b, row * RF_DENSE_STEP_BYTES));
+      wgmma_commit();
     }
   }
 
-  // These outputs need no factors and TMA clips them, but they may have either layout.
-  template <bool kSortedRows>
-  __device__ void store_as(const Tile &tile, ConsumerWarp self, const Sums &sums) {
-    const int room = params.layout.staging_tokens / RF_DENSE_SLAB;
-    const int tokens = uniform(tile.tokens);
-    const int row = tile.first_row + self.consumer * RF_SHELL_CONSUMER_ROWS;
-    const bool stores = threadIdx.x % kWarpgroupSize == 0;
-#pragma unroll
-    for (int first = 0; first < kTokens; first += RF_DENSE_SLAB) {
-      if (first >= tokens) break;
-      const uint32_t box = staging + (self.consumer * room + staged_box) * kSlabBytes;
-      staged_box = staged_box + 1 < room ? staged_box + 1 : 0;
-      if (room == 2)
-        asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
-      else
-        asm volatile("cp.async.bulk.wait_group.read 3;" ::: "memory");
-      self.sync_consumer();
-      stage_box<kSortedRows>(box, &sums[first / 2], self.warp);
-      fence_async_proxy();
-      self.sync_consumer();
-      if (!stores) continue;
-      const int token = tile.first_token + first;
-      tma_store(outer.out_map,
-                {kSortedRows ? row : token, kSortedRows ? token : row, 0, 0, tile.batch}, box);
-      bulk_commit();
+  template <int kWidth>
+  __device__ void multiply_steps(const GroupSteps &steps, ConsumerWarp self, Sums &all) {
+    auto &sums = reinterpret_cast<float (&)[kWidth / 2]>(all);
+    const auto take_stage = [&](auto issue) {
+      Base::wait_for_stage();
+      issue(stages.descriptor(stages.weight_slab(self.consumer)),
+            stages.descriptor(stages.token_slab(0)));
+      const Barrier empty = stages.ring.empty();
+      stages.ring.advance();
+      return empty;
+    };
+    Barrier running =
+        take_stage([&](uint64_t a, uint64_t b) { issue_short(sums, a, b, steps.padding); });
+#pragma unroll 1
+    for (int step = 1; step < steps.count; step++) {
+      const Barrier next =
+          take_stage([&](uint64_t a, uint64_t b) { Base::issue(sums, a, b, true); });
+      wgmma_wait<1>();
+      Base::release(running);
+      running = next;
+      if (step == steps.count / 2) outputs.send(self);
     }
+    wgmma_wait<0>();
+    pin_registers(sums);
+    Base::release(running);
   }
 
 public:
@@ -161,8 +233,7 @@ public:
   using Source = OuterSource;
 
   __device__ OuterOperands(const Params &p, const OuterSource &given, const Header &header)
-      : Base(p, given.maps, header), outer(given),
-        staging(shared_address(&header) + p.layout.staging) {}
+      : Base(p, given.maps, header), outer(given), outputs(p, given.out_map, header) {}
 
   __device__ int loader_warps() const { return 1 + kGatheringWarps; }
 
@@ -183,20 +254,22 @@ public:
   }
 
   __device__ void multiply(const Tile &tile, ConsumerWarp self, Sums &sums) {
-    const int steps = GroupSteps(outer.groups, tile.batch).count;
-    if (steps == 0) return;
+    const GroupSteps steps(outer.groups, tile.batch);
+    if (steps.count == 0) return;
     with_width<RF_DENSE_SLAB, kTokens>(uniform(tile.tokens), [&](auto width) {
-      this->template multiply_in_place<decltype(width)::kTokens>(
-          steps, stages.weight_slab(self.consumer), stages.token_slab(0), sums);
+      multiply_steps<decltype(width)::kTokens>(steps, self, sums);
     });
   }
 
   __device__ void store(const Tile &tile, ConsumerWarp self, const Sums &sums) {
-    if (params.problem.out.k_strided)
-      store_as<false>(tile, self, sums);
-    else
-      store_as<true>(tile, self, sums);
+#pragma unroll
+    for (int first = 0; first < kTokens; first += RF_SHELL_ROUND_TOKENS) {
+      outputs.send(self);
+      outputs.hold(tile, first, &sums[first / 2]);
+    }
   }
+
+  __device__ void finish(ConsumerWarp self) { outputs.send(self); }
 
   static __device__ ColumnTransform column_transform(const rf_gemm_problem &, int, int) {
     return {1, 0};

@@ -110,9 +110,13 @@ public:
     constexpr rafter_dtype kUsualType = Form::kIsFp8 ? RAFTER_BF16 : Form::kType;
     using Plain = UsualOutputs<kUsualType, RF_ACTIVATION_NONE>;
     using SwiGlu = UsualOutputs<kUsualType, RF_ACTIVATION_SWIGLU>;
+    using Training = UsualOutputs<kUsualType, RF_ACTIVATION_SWIGLU, true>;
     if (Plain::describes(params)) return store(Plain());
-    if constexpr (!Form::kTokensKStrided && !Form::kWeightsKStrided)
+    if constexpr (!Form::kTokensKStrided && !Form::kWeightsKStrided) {
       if (SwiGlu::describes(params)) return store(SwiGlu());
+      if constexpr (!Form::kIsFp8 && kTokens == RF_SHELL_WIDE_TOKENS)
+        if (Training::describes(params)) return store(Training());
+    }
     store(AnyOutputs());
   }
 

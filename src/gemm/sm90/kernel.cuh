@@ -33,7 +33,8 @@ constexpr int kSums =
     kUnswappedRows<Operands> ? Operands::kTokens * kUnswappedRows<Operands> / (2 * kWarpgroupSize)
                              : Operands::kTokens / 2;
 
-// A policy that says true has store(tile, warp, sums) in place of the epilogue, and never splits K.
+// A policy that says true has store(tile, warp, sums) in place of the epilogue, and finish(warp)
+// after its last tile. It never splits K.
 template <typename Operands>
 constexpr bool kStoresItself = false;
 
@@ -100,6 +101,7 @@ __device__ __forceinline__ void consume_tiles(const Params &params, const Header
     else
       store_tile<Operands>(params, header, tile, sums);
   }
+  if constexpr (kStoresItself<Operands>) operands.finish(self);
   bulk_wait_until_read();
 }
 

@@ -80,15 +80,16 @@ struct AnyOutputs {
   }
 };
 
-template <rafter_dtype kType, rf_activation kActivation>
+template <rafter_dtype kType, rf_activation kActivation, bool kKeepsPreactivations = false>
 struct UsualOutputs {
   static __device__ bool describes(const Params &p) {
-    return (p.usual_dtype == kType) & (p.problem.activation == kActivation);
+    return (p.usual_dtype == kType) & (p.problem.activation == kActivation) &
+           (AnyOutputs::keeps_preactivations(p) == kKeepsPreactivations);
   }
   static __device__ rafter_dtype dtype(const Params &) { return kType; }
   static __device__ rf_activation activation(const Params &) { return kActivation; }
   static __device__ bool aligned(const Params &) { return true; }
-  static __device__ bool keeps_preactivations(const Params &) { return false; }
+  static __device__ bool keeps_preactivations(const Params &) { return kKeepsPreactivations; }
 };
 
 // A consumer's way out. Each place of its staging area holds a token's outputs of 64 weight rows.

@@ -27,7 +27,7 @@ struct Params {
   uint32_t *tickets; // If tiles are drawn from a counter.
   bool paired, shares_tokens, shares_weights;
   bool gathers;             // An operand comes by cp.async.
-  rafter_dtype usual_dtype; // Of outputs that are aligned and have no preactivations; else none.
+  rafter_dtype usual_dtype; // Of outputs that are aligned; else none.
   bool token_scales;        // Some factor of an output depends on its token.
   bool out_aligned; // Its rows start and end on multiples of 16 bytes; `out_map` describes them.
 };

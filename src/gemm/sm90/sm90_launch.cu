@@ -65,7 +65,7 @@ rafter_status describe(const rf_gemm_problem &given, const rf_gemm_plan &plan, i
   params->token_scales = scales_each_token(problem.a_scale) || problem.groups.row_scales;
   // TMA stores the whole of a row's last 16 bytes, even where the map ends within them.
   params->out_aligned = rf_dense_is_aligned(&problem.out) && params->out_columns % 8 == 0;
-  if (params->out_aligned && !problem.preactivations.dtype) params->usual_dtype = problem.out.dtype;
+  if (params->out_aligned) params->usual_dtype = problem.out.dtype;
   if (!params->out_aligned || problem.out.dtype == RAFTER_F32) return RAFTER_OK;
   TensorMapShape out = matrix_shape(problem.out, problem.batch, problem.m, params->out_columns,
                                     plan.swap_ab ? RF_SHELL_BOX_TOKENS : RF_SHELL_TOKEN_UNIT);

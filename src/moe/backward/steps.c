@@ -20,6 +20,7 @@ typedef struct mlp_pass {
   rf_slots slots;
   bool weight_on_input;
   rf_row_groups groups; /* Without ends for the shared expert. */
+  uint32_t *tickets;    /* Optional; a counter for each grouped GEMM. */
   rf_dense_matrix d_out, d_preactivations;
 } mlp_pass;
 
@@ -30,6 +31,7 @@ static rf_dispatch add_dispatch(rf_pass *pass, const rf_route_problem *route) {
   rf_dispatch d = {.route = *route, .slots = slots, .chunks = rf_dispatch_chunks(slots)};
   d.chunk_counts = take_words(pass, (int64_t)d.chunks * route->experts);
   d.ends = take_words(pass, route->experts + 1);
+  if (d.chunks) d.tickets = take_words(pass, RF_TICKET_COUNTERS);
   d.rows = take_words(pass, slots);
   d.sources = take_words(pass, slots);
   RF_PASS_LAUNCH(pass, "dispatch", rf_dispatch_launch, &d);
@@ -52,7 +54,8 @@ static void multiply_back(rf_pass *pass, const char *name, const mlp_pass *m, bo
                                       .grouped = true,
                                       .sources = is_down ? m->groups.sources : NULL,
                                       .source_rows = is_down ? m->slots.tokens : m->groups.rows,
-                                      .likely_groups = llround(likely)};
+                                      .likely_groups = llround(likely),
+                                      .tickets = m->tickets ? &m->tickets[is_down] : NULL};
   }
   rf_pass_multiply(pass, name, product);
   rf_pass_release(pass, mark);
@@ -225,6 +228,7 @@ void rf_moe_backward_steps(rf_pass *pass, const rf_backward_call *call) {
       {route->tokens, route->top_k, route->ids, d.rows, route->weights, .d_weights = d_weights},
       f->weight_on_input,
       {route->experts, d.slots, d.ends, d.sources},
+      d.tickets,
       .d_out = d_out};
   rf_combine combine = {route->tokens, f->hidden, route->top_k, d.rows, .out = p->d_x};
   combine.routed = add_mlp(pass, p, routed);
