@@ -34,6 +34,7 @@ DATA_MOVERS = {
     "formats",
     "moe",
     "pack_activations",
+    "pack_used_activations",
     "parallel",
     "reset_tickets",
     "round_sums",

@@ -158,7 +158,7 @@ RAFTER_API const char *rafter_status_name(rafter_status status);
 RAFTER_API const char *rafter_dtype_name(rafter_dtype dtype);
 RAFTER_API const char *rafter_backend_name(rafter_backend backend);
 
-/* Reads "auto", "cpu", "sm80" or "sm90". */
+/* Reads "auto", "cpu", "sm80", "sm90", "sm100" or "sm120". */
 RAFTER_API rafter_status rafter_backend_from_name(const char *name, rafter_backend *backend);
 
 /* The width of one element; 0 for an unknown dtype. */

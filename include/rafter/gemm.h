@@ -11,8 +11,8 @@ extern "C" {
 /* out = (a * b^T) * scale + bias, accumulated in FP32 from the operands' exact values.
  *
  *   Dense: both are FP16, or both BF16. Either of an operand's last two strides may be the 1.
- *   FP8:   both are E4M3. A GPU must be a Hopper, and takes block scales on neither operand, or
- *          for each row of a and each 128 rows of b.
+ *   FP8:   both are E4M3. A GPU needs sm90 or sm100, and takes block scales on neither operand,
+ *          or on sm90 for each row of a and each 128 rows of b.
  *   W4A16: a is FP16 or BF16, and b is NVFP4 or MXFP4.
  *   W4A4:  both are NVFP4, and a has at most one global scale for each matrix.
  *
