@@ -6,7 +6,10 @@
  * Every rank makes the same calls in the same order, also when it has no tokens. A call that is
  * refused for its arguments has not touched the peers, and does not count. Any other failure is
  * final: the handle then refuses all calls, and the calls that were queued give NaN for every token
- * that has an expert. */
+ * that has an expert.
+ *
+ * A rank's first calls load kernels, and CUDA may make that wait for the kernels that wait for its
+ * peers. So ranks that share a process need CUDA_MODULE_LOADING=EAGER in its environment. */
 #ifndef RAFTER_PARALLEL_H
 #define RAFTER_PARALLEL_H
 
@@ -26,8 +29,9 @@ typedef struct rafter_parallel_config {
    * which the caller still destroys. */
   void *communicator;
   /* [ranks]: each rank's symmetric buffer, as this rank addresses it, aligned to 16 bytes. A call
-   * never synchronises, and can be captured. Every rank must have made its handle before any makes
-   * a call. With a context for the CPU they are host memory, and calls run on the reference. */
+   * never synchronises, and can be captured. Every rank must have destroyed its last handle on
+   * them before any makes a new one, and made that before any makes a call. With a context for the
+   * CPU they are host memory, and calls run on the reference. */
   void *const *buffers;
   size_t buffer_size; /* Of each; at least what rafter_parallel_buffer_size gives. */
   int32_t rank;

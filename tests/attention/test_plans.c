@@ -216,11 +216,30 @@ static void a_tile_is_visited_if_seen_and_masked_unless_wholly_seen(void **state
   }
 }
 
+static void a_long_causal_prefill_with_fewer_keys_is_no_decode(void **state) {
+  const rf_attention_spec spec = {.batch = 8,
+                                  .heads = 32,
+                                  .kv_heads = 8,
+                                  .qk_dim = 128,
+                                  .v_dim = 128,
+                                  .q_len = 8192,
+                                  .k_len = 4000,
+                                  .dtype = RAFTER_BF16,
+                                  .flags = RAFTER_ATTENTION_CAUSAL};
+  for (const test_target *t = test_targets; t < test_targets + test_target_count; t++) {
+    const rf_attention_problem problem = problem_of(t, &spec);
+    rf_attention_plan plan;
+    assert_ok(rf_attention_choose(t->gpu, &problem, &plan));
+    assert_int_equal(plan.decode.launches, 0);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_plan_fits_its_gpu),
       cmocka_unit_test(a_recalled_plan_is_the_one_that_would_be_chosen),
       cmocka_unit_test(extreme_sizes_have_plans),
+      cmocka_unit_test(a_long_causal_prefill_with_fewer_keys_is_no_decode),
       cmocka_unit_test(a_workspace_covers_every_smaller_shape),
       cmocka_unit_test(the_workspace_is_no_larger_than_the_tensors_warrant),
       cmocka_unit_test(a_tile_is_visited_if_seen_and_masked_unless_wholly_seen),

@@ -119,12 +119,14 @@ static rf_decode_work expect_work(const rf_attention_problem *problem, int decod
   if (problem->cu_seqlens_k)
     sequence.k_len = (int)rf_min(sequence.k_len, rf_ceil_div(problem->k_capacity, problem->batch));
   sequence.diagonal = problem->top_left ? 0 : sequence.k_len - (int)queries;
-  const rf_key_range keys = rf_visible_keys(problem, &sequence, (int)queries / 2);
+  /* Where queries outnumber keys, a causal mask leaves the middle one none. */
+  const rf_key_range middle = rf_visible_keys(problem, &sequence, (int)queries / 2);
+  const rf_key_range last = rf_visible_keys(problem, &sequence, (int)queries - 1);
   return (rf_decode_work){
       .sequences = problem->batch,
       .kv_heads = problem->kv_heads,
       .rows = (double)queries * group_of(problem),
-      .keys = keys.end - keys.begin,
+      .keys = (int)rf_max(middle.end - middle.begin, (last.end - last.begin) / 2),
       .key_bytes = head_key_bytes(problem),
       .padded_dim = rf_decode_padded_dim(problem),
 
