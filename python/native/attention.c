@@ -1,5 +1,6 @@
 #include "call.h"
 #include "functions.h"
+#include "workspace.h"
 
 typedef struct tensor_field {
   const char *name;
@@ -60,11 +61,7 @@ PyObject *rf_py_attention(PyObject *module, PyObject *arguments) {
   rafter_attention_args args = {RAFTER_ARGS(rafter_attention_args)};
   rf_call call = {0};
   float descales[3];
-  bool ok =
-      read_forward(&call, arguments, descales, &args) &&
-      rf_succeeded(rafter_attention_workspace_size(call.context, &args, &args.workspace_size)) &&
-      rf_call_workspace(&call, args.workspace_size, &args.workspace);
-  if (ok) RF_RUN(ok, rafter_attention(call.context, &args, call.stream));
+  const bool ok = read_forward(&call, arguments, descales, &args) && rf_run_attention(&call, &args);
   return rf_call_end(&call, ok);
 }
 

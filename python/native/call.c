@@ -6,6 +6,7 @@
 #include "pytorch.h"
 
 #define MAX_GPUS 64
+#define FINGERPRINT_MULTIPLIER UINT64_C(0x9E3779B97F4A7C15) /* 2^64 over the golden ratio. */
 
 static const struct {
   rafter_dtype dtype;
@@ -171,6 +172,10 @@ bool rf_peek(PyObject *object, rf_strided *array) {
   return false;
 }
 
+static void add_to_fingerprint(rf_call *call, int64_t value) {
+  call->fingerprint = (call->fingerprint + (uint64_t)value) * FINGERPRINT_MULTIPLIER;
+}
+
 static bool read_array(rf_call *call, const char *name, PyObject *object, bool writable,
                        rf_strided *array) {
   if (object == Py_None) {
@@ -178,7 +183,10 @@ static bool read_array(rf_call *call, const char *name, PyObject *object, bool w
     return true;
   }
   /* Where the table fails, the slower way explains why. */
-  return rf_peek(object, array) || read_capsule(call, name, object, writable, array);
+  if (!rf_peek(object, array) && !read_capsule(call, name, object, writable, array)) return false;
+  add_to_fingerprint(call, 2 * array->dtype + (array->device.type == RAFTER_DEVICE_CUDA));
+  for (int d = 0; d < array->rank; d++) add_to_fingerprint(call, array->shape[d]);
+  return true;
 }
 
 bool rf_read_input(rf_call *call, const char *name, PyObject *object, rf_strided *array) {
@@ -267,9 +275,10 @@ bool rf_call_bind(rf_call *call, PyObject *anchor, rafter_device device) {
 
 bool rf_call_workspace(rf_call *call, size_t size, void **workspace) {
   if (size == 0) return true;
-  call->workspace = rf_take_gpu_memory(call, size);
-  if (call->workspace) {
-    *workspace = PyLong_AsVoidPtr(call->workspace);
+  const bool has_room = call->taken_count < (int)(sizeof call->taken / sizeof call->taken[0]);
+  *workspace = has_room ? rf_take_gpu_memory(call, size) : NULL;
+  if (*workspace) {
+    call->taken[call->taken_count++] = *workspace;
     return true;
   }
   /* Also after a failure, so that the caller gets the framework's own out-of-memory error. */
@@ -283,7 +292,7 @@ bool rf_call_workspace(rf_call *call, size_t size, void **workspace) {
 
 PyObject *rf_call_end(rf_call *call, bool succeeded) {
   /* The kernels may still be queued, but the allocator reuses memory in the stream's order. */
-  if (call->workspace) rf_return_gpu_memory(call->workspace);
+  while (call->taken_count > 0) (void)rf_torch.release(call->taken[--call->taken_count]);
   Py_XDECREF(call->held);
   return succeeded ? Py_NewRef(Py_None) : NULL;
 }

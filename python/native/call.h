@@ -16,9 +16,11 @@ typedef struct rf_call {
   const rafter_context *context;
   rafter_stream stream;
   rafter_device device;
-  PyObject *anchor;    /* Borrowed: the array whose framework gives the stream and the workspace. */
-  PyObject *held;      /* A list of the capsules and copies in use, or NULL. */
-  PyObject *workspace; /* From rf_take_gpu_memory, or NULL. */
+  PyObject *anchor; /* Borrowed: the array whose framework gives the stream and the workspace. */
+  PyObject *held;   /* A list of the capsules and copies in use, or NULL. */
+  void *taken[2];   /* From rf_take_gpu_memory. */
+  int taken_count;
+  uint64_t fingerprint; /* A hash of the shapes, dtypes and devices of the arrays read. */
 } rf_call;
 
 /* Once, when the module is imported. */

@@ -1,5 +1,8 @@
 #include "functions.h"
 #include "operand.h"
+#include "workspace.h"
+
+#define SCALES_ALIGNMENT 256
 
 /* One weight serves every row of x: the fewer batches their strides allow, the fewer times it is
  * read. */
@@ -38,13 +41,38 @@ static rf_reader activations_reader(const rf_operand *w, const rafter_gemm_args 
   return dense && !args->group_ends.dtype ? read_either_layout : rf_read_rows;
 }
 
+/* Replaces a dense x with its FP8 codes and a scale for each row, which last for this call. */
+static bool quantize_rows(rf_call *call, rf_operand *x, int32_t backend) {
+  rafter_quantize_args args = {RAFTER_ARGS(rafter_quantize_args), .backend = backend,
+                               .compute_global_scale = 1};
+  if (!rf_view_operand(x, rf_stack_rank(&x->values), &args.input) &&
+      !(rf_read_copy(call, "x", x->anchor, &x->values) && rf_view_matrices("x", x, &args.input)))
+    return false;
+
+  const int rank = x->values.rank;
+  const size_t count = (size_t)rf_strided_count(&x->values, 0, rank);
+  const size_t rows = (size_t)rf_strided_count(&x->values, 0, rank - 1);
+  const size_t codes_bytes = (count + SCALES_ALIGNMENT - 1) / SCALES_ALIGNMENT * SCALES_ALIGNMENT;
+  void *memory = NULL;
+  if (!rf_call_workspace(call, codes_bytes + rows * sizeof(float), &memory)) return false;
+  x->global_scale = rf_contiguous((char *)memory + codes_bytes, RAFTER_F32, &x->values, rank - 1);
+  x->values = rf_contiguous(memory, RAFTER_F8_E4M3, &x->values, rank);
+  x->block_scales = (rf_strided){0};
+  x->quantization.format = RAFTER_FP8;
+  x->quantization.scale_layout = RAFTER_SCALES_ROW_MAJOR;
+  bool ok = rf_view_matrices("x", x, &args.out);
+  if (ok) RF_RUN(ok, rafter_quantize(call->context, &args, call->stream));
+  return ok;
+}
+
+/* An optional last argument, True, has x quantised to FP8 by row first. It must not be empty. */
 PyObject *rf_py_gemm(PyObject *module, PyObject *arguments) {
   (void)module;
   struct {
-    PyObject *x, *w, *out, *scale, *bias, *group_ends, *backend;
-  } given;
-  if (!PyArg_UnpackTuple(arguments, "gemm", 7, 7, &given.x, &given.w, &given.out, &given.scale,
-                         &given.bias, &given.group_ends, &given.backend))
+    PyObject *x, *w, *out, *scale, *bias, *group_ends, *backend, *quantizes_x;
+  } given = {.quantizes_x = Py_False};
+  if (!PyArg_UnpackTuple(arguments, "gemm", 7, 8, &given.x, &given.w, &given.out, &given.scale,
+                         &given.bias, &given.group_ends, &given.backend, &given.quantizes_x))
     return NULL;
 
   rf_call call = {0};
@@ -56,21 +84,20 @@ PyObject *rf_py_gemm(PyObject *module, PyObject *arguments) {
   rf_strided group_ends;
   float scale_number = 0;
   rafter_gemm_args args = {RAFTER_ARGS(rafter_gemm_args)};
-  bool ok = rf_read_backend(given.backend, &args.backend) &&
-            rf_read_input(&call, "group_ends", given.group_ends, &group_ends) &&
-            rf_to_tensor("group_ends", &group_ends, &args.group_ends) &&
-            rf_read_operand(&call, "w", given.w, rf_read_input, &w) &&
-            rf_read_operand(&call, "x", given.x, activations_reader(&w, &args), &x) &&
-            rf_read_operand(&call, "out", given.out, rf_read_output, &out) &&
-            rf_read_factor(&call, "scale", given.scale, &scale_number, &scale) &&
-            rf_read_input(&call, "bias", given.bias, &bias) && rf_view_matrices("w", &w, &args.b) &&
-            view_or_copy_activations(&call, &x, &w, &out, &args) &&
-            rf_view_vectors("scale", &scale, &w.values, &args.scale) &&
-            rf_view_vectors("bias", &bias, &w.values, &args.bias) &&
-            rf_call_bind(&call, x.anchor, args.a.device) &&
-            rf_succeeded(rafter_gemm_workspace_size(call.context, &args, &args.workspace_size)) &&
-            rf_call_workspace(&call, args.workspace_size, &args.workspace);
-  if (ok) RF_RUN(ok, rafter_gemm(call.context, &args, call.stream));
+  const bool ok =
+      rf_read_backend(given.backend, &args.backend) &&
+      rf_read_input(&call, "group_ends", given.group_ends, &group_ends) &&
+      rf_to_tensor("group_ends", &group_ends, &args.group_ends) &&
+      rf_read_operand(&call, "w", given.w, rf_read_input, &w) &&
+      rf_read_operand(&call, "x", given.x, activations_reader(&w, &args), &x) &&
+      rf_read_operand(&call, "out", given.out, rf_read_output, &out) &&
+      rf_read_factor(&call, "scale", given.scale, &scale_number, &scale) &&
+      rf_read_input(&call, "bias", given.bias, &bias) && rf_view_matrices("w", &w, &args.b) &&
+      rf_call_bind(&call, x.anchor, x.values.device) &&
+      (given.quantizes_x != Py_True || quantize_rows(&call, &x, args.backend)) &&
+      view_or_copy_activations(&call, &x, &w, &out, &args) &&
+      rf_view_vectors("scale", &scale, &w.values, &args.scale) &&
+      rf_view_vectors("bias", &bias, &w.values, &args.bias) && rf_run_gemm(&call, &args);
   return rf_call_end(&call, ok);
 }
 

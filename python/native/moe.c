@@ -1,6 +1,7 @@
 #include "moe.h"
 
 #include "functions.h"
+#include "workspace.h"
 
 bool rf_read_tokens(rf_call *call, const char *name, PyObject *object, rf_reader read,
                     rafter_tensor *tensor) {
@@ -141,11 +142,7 @@ PyObject *rf_py_experts(PyObject *module, PyObject *arguments) {
   if (!rf_parse_experts(&call, arguments, &parsed)) return rf_call_end(&call, false);
   if (parsed.parallel)
     return rf_call_end(&call, rf_run_parallel_experts(&call, parsed.parallel, args));
-  bool ok =
-      rf_succeeded(rafter_experts_workspace_size(call.context, args, &args->workspace_size)) &&
-      rf_call_workspace(&call, args->workspace_size, &args->workspace);
-  if (ok) RF_RUN(ok, rafter_experts(call.context, args, call.stream));
-  return rf_call_end(&call, ok);
+  return rf_call_end(&call, rf_run_experts(&call, args));
 }
 
 PyObject *rf_py_moe(PyObject *module, PyObject *arguments) {
@@ -156,8 +153,5 @@ PyObject *rf_py_moe(PyObject *module, PyObject *arguments) {
   if (!rf_parse_moe(&call, arguments, &parsed)) return rf_call_end(&call, false);
   if (parsed.layer.parallel)
     return rf_call_end(&call, rf_run_parallel_moe(&call, parsed.layer.parallel, args));
-  bool ok = rf_succeeded(rafter_moe_workspace_size(call.context, args, &args->workspace_size)) &&
-            rf_call_workspace(&call, args->workspace_size, &args->workspace);
-  if (ok) RF_RUN(ok, rafter_moe(call.context, args, call.stream));
-  return rf_call_end(&call, ok);
+  return rf_call_end(&call, rf_run_moe(&call, args));
 }

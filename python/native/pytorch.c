@@ -1,5 +1,7 @@
 #include "pytorch.h"
 
+#include <dlfcn.h>
+
 #include "functions.h"
 
 rf_pytorch rf_torch;
@@ -11,6 +13,14 @@ static PyObject *find(const char *module_name, const char *name) {
   PyObject *object = module ? PyObject_GetAttrString(module, name) : NULL;
   Py_XDECREF(module);
   return object;
+}
+
+/* From PyTorch's stable C interface, if the program has loaded its CUDA library. */
+static void find_gpu_allocator(void) {
+  void *library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return;
+  *(void **)&rf_torch.allocate = dlsym(library, "aoti_torch_cuda_caching_allocator_raw_alloc");
+  *(void **)&rf_torch.release = dlsym(library, "aoti_torch_cuda_caching_allocator_raw_delete");
 }
 
 bool rf_find_pytorch(void) {
@@ -27,6 +37,10 @@ bool rf_find_pytorch(void) {
       {&rf_torch.names.dispatch, NULL, "__torch_dispatch__", false},
       {&rf_torch.names.dual_level, NULL, "_current_level", false},
       {&rf_torch.names.row_major, NULL, "row_major", false},
+      {&rf_torch.names.shape, NULL, "_shape", false},
+      {&rf_torch.names.format, NULL, "_format", false},
+      {&rf_torch.names.scale_layout, NULL, "_scale_layout", false},
+      {&rf_torch.names.input_scale, NULL, "_input_scale", false},
       {&rf_torch.quantized, "rafter._quantized", "QuantizedTensor", false},
       {&rf_torch.parameter, "torch.nn", "Parameter", false},
       {&rf_torch.float32, "torch", "float32", false},
@@ -35,7 +49,6 @@ bool rf_find_pytorch(void) {
       {&rf_torch.uint8, "torch", "uint8", false},
       {&rf_torch.e4m3, "torch", "float8_e4m3fn", false},
       {&rf_torch.e8m0, "torch", "float8_e8m0fnu", true},
-      {&rf_torch.assemble, "rafter._quantized", "assemble", false},
       {&rf_torch.plain_dispatch, "torch._C", "_disabled_torch_dispatch_impl", false},
       {&rf_torch.forward_ad, "torch.autograd", "forward_ad", false},
       {&rf_torch.is_grad_enabled, "torch", "is_grad_enabled", false},
@@ -45,8 +58,6 @@ bool rf_find_pytorch(void) {
       {&rf_torch.empty_on_cpu, "torch._C._dynamo.guards", "_empty_strided_cpu", true},
       {&rf_torch.empty_on_gpu, "torch._C._dynamo.guards", "_empty_strided_cuda", true},
       {&rf_torch.current_gpu, "torch._C", "_cuda_getDevice", true},
-      {&rf_torch.allocate, "torch._C", "_cuda_cudaCachingAllocator_raw_alloc", true},
-      {&rf_torch.release, "torch._C", "_cuda_cudaCachingAllocator_raw_delete", true},
       {&rf_torch.tensor, "torch", "Tensor", false}, /* Last, since it stands for all. */
   };
   for (size_t i = 0; i < sizeof objects / sizeof objects[0]; i++) {
@@ -54,6 +65,7 @@ bool rf_find_pytorch(void) {
     if (!*objects[i].slot && !objects[i].optional) return false;
     PyErr_Clear();
   }
+  find_gpu_allocator();
   return true;
 }
 
@@ -76,22 +88,11 @@ static PyObject *allocator_for(rafter_device device) {
   return is_current_gpu(device) ? rf_torch.empty_on_gpu : NULL;
 }
 
-PyObject *rf_take_gpu_memory(const rf_call *call, size_t size) {
-  if (!rf_is_plain_tensor(call->anchor) || !rf_torch.allocate || !rf_torch.release ||
-      !is_current_gpu(call->device))
-    return NULL;
-  PyObject *address = PyObject_CallFunction(rf_torch.allocate, "KN", (unsigned long long)size,
-                                            PyLong_FromVoidPtr(call->stream));
-  if (!address) PyErr_Clear();
-  return address;
-}
-
-void rf_return_gpu_memory(PyObject *address) {
-  PyObject *error[3]; /* That of a call which has failed. */
-  PyErr_Fetch(&error[0], &error[1], &error[2]);
-  Py_XDECREF(PyObject_CallFunctionObjArgs(rf_torch.release, address, NULL));
-  Py_DECREF(address);
-  PyErr_Restore(error[0], error[1], error[2]);
+void *rf_take_gpu_memory(const rf_call *call, size_t size) {
+  void *address = NULL;
+  const bool possible = rf_is_plain_tensor(call->anchor) && rf_torch.allocate && rf_torch.release &&
+                        is_current_gpu(call->device);
+  return possible && rf_torch.allocate(size, &address) == 0 ? address : NULL;
 }
 
 PyObject *rf_tuple_of(const int64_t *values, int count) {

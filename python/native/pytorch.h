@@ -8,13 +8,15 @@
 typedef struct rf_pytorch {
   PyObject *tensor, *parameter, *quantized; /* Types; the last is QuantizedTensor. */
   PyObject *float32, *bfloat16, *int64, *uint8, *e4m3, *e8m0;
-  PyObject *assemble; /* Makes a QuantizedTensor. */
   PyObject *plain_dispatch, *forward_ad;
   PyObject *is_grad_enabled, *count_dispatch_modes, *are_transforms_active;
   /* These are NULL if this PyTorch lacks them. */
-  PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu, *allocate, *release;
+  PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu;
+  int32_t (*allocate)(uint64_t size, void **address); /* On the current GPU and stream. */
+  int32_t (*release)(void *address);
   struct {
     PyObject *requires_grad, *is_meta, *dtype, *operand, *dispatch, *dual_level, *row_major;
+    PyObject *shape, *format, *scale_layout, *input_scale; /* With `operand`, a QuantizedTensor. */
   } names;
 } rf_pytorch;
 
@@ -37,9 +39,8 @@ PyObject *rf_tuple_of(const int64_t *values, int count);
  * NULL with no exception means that torch.empty is needed after all. */
 PyObject *rf_new_tensor(const rf_strided *layout, PyObject *dtype);
 
-/* The address, as an int, of GPU memory from PyTorch's allocator, with no tensor around it. NULL,
- * with no exception, unless `call` is on a plain tensor of the current GPU and there is room. */
-PyObject *rf_take_gpu_memory(const rf_call *call, size_t size);
-void rf_return_gpu_memory(PyObject *address);
+/* GPU memory from PyTorch's allocator, with no tensor around it, for rf_torch.release. NULL, with
+ * no exception, unless `call` is on a plain tensor of the current GPU and there is room. */
+void *rf_take_gpu_memory(const rf_call *call, size_t size);
 
 #endif

@@ -119,6 +119,19 @@ static PyObject *quantized(const rf_arguments *given, const rf_strided *x, rafte
   return run(rf_py_quantize, arguments, made) ? out : NULL;
 }
 
+/* Fills a QuantizedTensor's slots, as its method _hold does. */
+static PyObject *assemble(PyObject *shape, PyObject *parts, PyObject *format, rf_made *made) {
+  PyObject *const slots[][2] = {{rf_torch.names.shape, shape},
+                                {rf_torch.names.operand, parts},
+                                {rf_torch.names.format, format},
+                                {rf_torch.names.scale_layout, rf_torch.names.row_major},
+                                {rf_torch.names.input_scale, Py_None}};
+  PyObject *tensor = keep(made, PyType_GenericAlloc((PyTypeObject *)rf_torch.quantized, 0));
+  for (size_t i = 0; tensor && i < sizeof slots / sizeof slots[0]; i++)
+    if (PyObject_SetAttr(tensor, slots[i][0], slots[i][1]) != 0) return NULL;
+  return tensor;
+}
+
 PyObject *rf_quantize_shortcut(const rf_arguments *given, rf_made *made) {
   rafter_format format = RAFTER_FP8;
   if (is_text(given->format, "nvfp4")) format = RAFTER_NVFP4;
@@ -134,9 +147,7 @@ PyObject *rf_quantize_shortcut(const rf_arguments *given, rf_made *made) {
   PyObject *parts = quantized(given, &x, format, made);
   if (!parts) return NULL;
   PyObject *shape = keep(made, rf_tuple_of(x.shape, x.rank));
-  PyObject *fields = PACK(made, shape, PyTuple_GetItem(parts, 0), PyTuple_GetItem(parts, 1),
-                          PyTuple_GetItem(parts, 2), given->format, rf_torch.names.row_major);
-  return fields ? keep(made, PyObject_CallObject(rf_torch.assemble, fields)) : NULL;
+  return shape ? assemble(shape, parts, given->format, made) : NULL;
 }
 
 PyObject *rf_dequantize_shortcut(const rf_arguments *given, rf_made *made) {
@@ -167,10 +178,12 @@ PyObject *rf_linear_shortcut(const rf_arguments *given, rf_made *made) {
   rf_strided result = rows;
   result.shape[rows.rank - 1] = weight.shape[weight.rank - 2];
   PyObject *out = result_for(given, values_of(x), &result, made);
-  if (out && is_fp8(w) && rafter_dtype_bits(rows.dtype) > 8)
-    x = PyTuple_GetItem(w, 1) == Py_None ? quantized(given, &rows, RAFTER_FP8, made) : NULL;
-  PyObject *arguments =
-      PACK(made, x, w, out, given->scale, given->bias, given->group_ends, given->backend);
+  const bool quantizes_x = is_fp8(w) && rafter_dtype_bits(rows.dtype) > 8;
+  if (quantizes_x &&
+      (PyTuple_GetItem(w, 1) != Py_None || rf_strided_count(&rows, 0, rows.rank) == 0))
+    return NULL;
+  PyObject *arguments = PACK(made, x, w, out, given->scale, given->bias, given->group_ends,
+                             given->backend, quantizes_x ? Py_True : Py_False);
   return run(rf_py_gemm, arguments, made) ? out : NULL;
 }
 

@@ -10,6 +10,15 @@ int64_t rf_strided_count(const rf_strided *array, int first, int end) {
   return count;
 }
 
+rf_strided rf_contiguous(void *data, rafter_dtype dtype, const rf_strided *like, int rank) {
+  rf_strided array = {.data = data, .dtype = dtype, .rank = rank, .device = like->device};
+  for (int d = 0; d < rank; d++) {
+    array.shape[d] = like->shape[d];
+    array.strides[d] = rf_strided_count(like, d + 1, rank);
+  }
+  return array;
+}
+
 bool rf_merge(rf_strided *array, int first, int end) {
   const bool empty = rf_strided_count(array, 0, array->rank) == 0;
   int64_t size = 1;

@@ -21,6 +21,9 @@ typedef struct rf_strided {
 /* The product of the sizes of dimensions first to end - 1. */
 int64_t rf_strided_count(const rf_strided *array, int first, int end);
 
+/* A contiguous array on the device of `like`, with its first `rank` dimensions. */
+rf_strided rf_contiguous(void *data, rafter_dtype dtype, const rf_strided *like, int rank);
+
 /* How many dimensions stand before the last two. */
 static inline int rf_stack_rank(const rf_strided *array) {
   return array->rank > 2 ? array->rank - 2 : 0;
