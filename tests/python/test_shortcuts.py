@@ -35,6 +35,8 @@ def usual_calls(device):
         (rafter.linear, (x[0, 0],), {"w": rafter.quantize(w, "mxfp4"), "out": normal(32)}),
         (rafter.linear, (rafter.quantize(x), rafter.quantize(w)), {}),
         (rafter.linear, (x.half(), rafter.quantize(w, "fp8")), {}),
+        (rafter.linear, (x.transpose(0, 1), rafter.quantize(w, "fp8")), {"bias": normal(32)}),
+        (rafter.linear, (x[0, 0], rafter.quantize(w, "fp8")), {}),
         (rafter.linear, (x[0], gate_up), {"group_ends": integers(1, 1, 2, 3)}),
         (rafter.attention, (q, kv, kv), {"causal": True, "return_lse": True}),
         (rafter.attention, (q, kv, kv), scores),
@@ -85,6 +87,14 @@ def test_they_take_the_usual_calls_and_give_the_same_bits(device):
             sys.setprofile(None)
         assert inspect.unwrap(function).__code__ not in entered
         assert parts_of(result) == parts_of(inspect.unwrap(function)(*args, **kwargs))
+
+
+def test_a_remembered_workspace_size_gives_way_to_a_larger_one(device):
+    shapes = [(37, 64), (24, 64), (24, 64, 64), (24, 64, 32)]
+    arrays = [(torch.randn(shape, device=device) / 4).bfloat16() for shape in shapes]
+    for top_k in (1, 24, 1):  # The arrays that a size is remembered by do not show it.
+        expected, _, _ = rafter.moe(*arrays, top_k, return_routing=True)
+        assert torch.equal(inspect.unwrap(rafter.moe)(*arrays, top_k), expected)
 
 
 def outcome(function, args, kwargs):
