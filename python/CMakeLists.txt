@@ -15,6 +15,8 @@ file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
 add_library(rafter_python MODULE ${native_sources})
 set_target_properties(rafter_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
 target_compile_definitions(rafter_python PRIVATE Py_LIMITED_API=0x030B0000)
+# An eager call makes hundreds of small calls into Python.
+target_compile_options(rafter_python PRIVATE -fno-plt)
 target_include_directories(rafter_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(rafter_python PRIVATE rafter_core Python::Module)
 # Another copy of the library, or of the CUDA runtime, may be loaded in the same process.

@@ -23,7 +23,8 @@ static bool is_true(PyObject *result) {
 }
 
 static bool is_tensor(PyObject *object) {
-  return PyType_IsSubtype(Py_TYPE(object), (PyTypeObject *)rf_torch.tensor);
+  return rf_is_plain_tensor(object) ||
+         PyType_IsSubtype(Py_TYPE(object), (PyTypeObject *)rf_torch.tensor);
 }
 
 /* Fake, functional and distributed tensors, whose memory is not what they claim. */
@@ -49,22 +50,34 @@ static bool in_forward_mode(void) {
 static void inspect(PyObject *object, findings *found) {
   if (found->observed || object == Py_None || PyLong_CheckExact(object) || PyBool_Check(object))
     return;
-  if (is_tensor(object)) {
+  if (PyTuple_CheckExact(object)) {
+    for (Py_ssize_t i = 0, count = PyTuple_Size(object); i < count; i++)
+      inspect(PyTuple_GetItem(object, i), found);
+  } else if (is_tensor(object)) {
     found->observed =
         dispatches_itself(object) ||
         (!found->seen_tensor && is_true(PyObject_GetAttr(object, rf_torch.names.is_meta)));
     found->tracked =
         found->tracked || is_true(PyObject_GetAttr(object, rf_torch.names.requires_grad));
     found->seen_tensor = true;
-  } else if (PyTuple_CheckExact(object)) {
-    for (Py_ssize_t i = 0, count = PyTuple_Size(object); i < count; i++)
-      inspect(PyTuple_GetItem(object, i), found);
   } else if (PyType_IsSubtype(Py_TYPE(object), (PyTypeObject *)rf_torch.quantized)) {
     PyObject *parts = PyObject_GetAttr(object, rf_torch.names.operand);
     if (parts) inspect(parts, found);
     if (!parts) PyErr_Clear();
     Py_XDECREF(parts);
   }
+}
+
+bool rf_is_observed(PyObject *positional, PyObject *keywords) {
+  findings found = {0};
+  inspect(positional, &found);
+  PyObject *value = NULL;
+  for (Py_ssize_t place = 0; PyDict_Next(keywords, &place, NULL, &value);) inspect(value, &found);
+  return found.observed ||
+         (found.tracked && is_true(PyObject_CallNoArgs(rf_torch.is_grad_enabled))) ||
+         (found.seen_tensor &&
+          (is_true(PyObject_CallNoArgs(rf_torch.count_dispatch_modes)) ||
+           is_true(PyObject_CallNoArgs(rf_torch.are_transforms_active)) || in_forward_mode()));
 }
 
 PyObject *rf_py_is_observed(PyObject *module, PyObject *arguments) {
@@ -74,14 +87,5 @@ PyObject *rf_py_is_observed(PyObject *module, PyObject *arguments) {
   if (!PyArg_UnpackTuple(arguments, "is_observed", 2, 2, &positional, &keywords) ||
       !rf_find_pytorch())
     return NULL;
-
-  findings found = {0};
-  inspect(positional, &found);
-  PyObject *value = NULL;
-  for (Py_ssize_t place = 0; PyDict_Next(keywords, &place, NULL, &value);) inspect(value, &found);
-  return PyBool_FromLong(
-      found.observed || (found.tracked && is_true(PyObject_CallNoArgs(rf_torch.is_grad_enabled))) ||
-      (found.seen_tensor &&
-       (is_true(PyObject_CallNoArgs(rf_torch.count_dispatch_modes)) ||
-        is_true(PyObject_CallNoArgs(rf_torch.are_transforms_active)) || in_forward_mode())));
+  return PyBool_FromLong(rf_is_observed(positional, keywords));
 }

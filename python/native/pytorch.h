@@ -30,6 +30,9 @@ static inline bool rf_is_plain_tensor(PyObject *object) {
   return type == rf_torch.tensor || type == rf_torch.parameter;
 }
 
+/* Whether PyTorch has to see a call with this tuple and this dict of arguments. */
+bool rf_is_observed(PyObject *positional, PyObject *keywords);
+
 /* False, with no exception, for all but a plain tensor with memory of its own. */
 bool rf_read_plain_tensor(PyObject *object, rf_strided *array);
 

@@ -67,12 +67,14 @@ static bool match(const binding *bound, PyObject *positional, PyObject *keywords
   return true;
 }
 
-static PyObject *call(PyObject *capsule, PyObject *arguments) {
+/* Takes (args, kwargs). Gives the result, or None for a call that it declines. */
+static PyObject *call(PyObject *capsule, PyObject *const *arguments, Py_ssize_t count) {
   const binding *bound = PyCapsule_GetPointer(capsule, NULL);
-  PyObject *positional = NULL;
-  PyObject *keywords = NULL;
-  if (!PyArg_UnpackTuple(arguments, "shortcut", 2, 2, &positional, &keywords) || !rf_find_pytorch())
-    return NULL;
+  if (count != 2) return PyErr_Format(PyExc_TypeError, "a shortcut takes args and kwargs");
+  PyObject *positional = arguments[0];
+  PyObject *keywords = arguments[1];
+  if (!rf_find_pytorch()) return NULL;
+  if (rf_is_observed(positional, keywords)) Py_RETURN_NONE;
   rf_arguments given;
   rf_made made = {0};
   PyObject *result = match(bound, positional, keywords, &given) ? bound->take(&given, &made) : NULL;
@@ -113,7 +115,7 @@ static bool bind(binding *bound, PyObject *positional_names, PyObject *defaults)
 
 PyObject *rf_py_shortcut(PyObject *module, PyObject *arguments) {
   (void)module;
-  static PyMethodDef method = {"shortcut", call, METH_VARARGS, NULL};
+  static PyMethodDef method = {"shortcut", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL};
   const char *name = NULL;
   PyObject *positional_names = NULL;
   PyObject *defaults = NULL;

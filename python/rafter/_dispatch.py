@@ -26,12 +26,13 @@ def dispatched(function: _Function) -> _Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         torch = sys.modules.get("torch")
         if torch is not None:
-            if torch.compiler.is_dynamo_compiling() or is_observed(args, kwargs):
+            traced = torch.compiler.is_dynamo_compiling()
+            if not traced and shortcut and (result := shortcut(args, kwargs)) is not None:
+                return result
+            if traced or is_observed(args, kwargs):
                 from rafter import ops
 
                 return getattr(ops, name)(*args, **kwargs)
-            if shortcut is not None and (result := shortcut(args, kwargs)) is not None:
-                return result
         return function(*args, **kwargs)
 
     return cast(_Function, call)

@@ -309,8 +309,9 @@ static rafter_status finish_reading(const rafter_context *context, rf_layer_call
                             "takes fp16, bf16, nvfp4 and mxfp4",
                             reader->tensors[i].name);
   if (!reader->need_data) return RAFTER_OK;
-  const size_t needed =
-      call->total_experts ? args->workspace_size : rf_moe_workspace_bytes(&context->gpu, problem);
+  const size_t needed = call->total_experts ? args->workspace_size
+                        : call->steps       ? rf_moe_list_steps(&context->gpu, problem, call->steps)
+                                            : rf_moe_workspace_bytes(&context->gpu, problem);
   return rf_check_memory(reader, args->workspace, args->workspace_size, needed);
 }
 
@@ -368,9 +369,20 @@ rafter_status rf_moe_read_rank(const rafter_context *context, const rafter_moe_a
                                const rafter_experts_args *experts, int total_experts,
                                bool need_data, rf_moe_problem *problem) {
   rf_layer_call call;
+  call.steps = NULL;
   call.total_experts = total_experts;
   call.is_past = false;
   return read_either_call(context, moe, experts, &call, need_data, problem);
+}
+
+rafter_status rf_moe_read_steps(const rafter_context *context, const rafter_moe_args *moe,
+                                const rafter_experts_args *experts, rf_moe_problem *problem,
+                                rf_moe_plan *plan) {
+  rf_layer_call call;
+  call.steps = plan;
+  call.total_experts = 0;
+  call.is_past = false;
+  return read_either_call(context, moe, experts, &call, true, problem);
 }
 
 rafter_status rf_experts_read_args(const rafter_context *context, const rafter_experts_args *args,
@@ -385,6 +397,7 @@ rafter_status rf_moe_read_args(const rafter_context *context, const rafter_moe_a
 
 rafter_status rf_read_past_layer(const rafter_moe_args *moe, const rafter_experts_args *experts,
                                  bool need_data, rf_layer_call *call, rf_moe_problem *problem) {
+  call->steps = NULL;
   call->total_experts = 0;
   call->is_past = true;
   return read_either_call(NULL, moe, experts, call, need_data, problem);

@@ -9,8 +9,9 @@ typedef struct rf_layer_call {
   rafter_routing routing;
   rafter_expert_weights experts, shared;
   rf_reader reader;
-  int total_experts; /* Zero unless other ranks hold some. */
-  bool is_past;      /* A backward pass asks, and ignores its out, workspace and backend. */
+  struct rf_moe_plan *steps; /* Unless NULL, where to list them. */
+  int total_experts;         /* Zero unless other ranks hold some. */
+  bool is_past;              /* A backward pass asks, and ignores its out, workspace and backend. */
 } rf_layer_call;
 
 /* Reads the forward call of a backward one. Exactly one of `moe` and `experts` is given. */

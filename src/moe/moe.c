@@ -27,11 +27,13 @@ static rafter_status give_workspace_size(const rafter_context *context,
   return RAFTER_OK;
 }
 
-static rafter_status run(const rafter_context *context, const rf_moe_problem *problem,
-                         rafter_stream stream) {
+static rafter_status run(const rafter_context *context, const rafter_moe_args *moe,
+                         const rafter_experts_args *experts, rafter_stream stream) {
+  rf_moe_problem problem;
   rf_moe_plan plan;
-  RF_TRY(rf_moe_choose(context, problem, &plan));
-  return rf_moe_run(context, problem, &plan, stream);
+  RF_TRY(rf_moe_read_steps(context, moe, experts, &problem, &plan));
+  RF_TRY(rf_moe_choose_gemms(context, &plan));
+  return rf_moe_run(context, &problem, &plan, stream);
 }
 
 static rafter_status describe(const rafter_context *context, const rf_moe_problem *problem,
@@ -69,9 +71,7 @@ rafter_status rafter_experts_workspace_size(const rafter_context *context,
 rafter_status rafter_experts(const rafter_context *context, const rafter_experts_args *args,
                              rafter_stream stream) {
   RF_RANGE(__func__);
-  rf_moe_problem problem;
-  RF_TRY(rf_experts_read_args(context, args, true, &problem));
-  return run(context, &problem, stream);
+  return run(context, NULL, args, stream);
 }
 
 rafter_status rafter_experts_describe(const rafter_context *context,
@@ -92,9 +92,7 @@ rafter_status rafter_moe_workspace_size(const rafter_context *context, const raf
 rafter_status rafter_moe(const rafter_context *context, const rafter_moe_args *args,
                          rafter_stream stream) {
   RF_RANGE(__func__);
-  rf_moe_problem problem;
-  RF_TRY(rf_moe_read_args(context, args, true, &problem));
-  return run(context, &problem, stream);
+  return run(context, args, NULL, stream);
 }
 
 rafter_status rafter_moe_describe(const rafter_context *context, const rafter_moe_args *args,

@@ -225,6 +225,10 @@ size_t rf_moe_workspace_bytes(const rf_gpu *gpu, const rf_moe_problem *problem) 
 rafter_status rf_moe_choose(const rafter_context *context, const rf_moe_problem *problem,
                             rf_moe_plan *plan) {
   rf_moe_list_steps(&context->gpu, problem, plan);
+  return rf_moe_choose_gemms(context, plan);
+}
+
+rafter_status rf_moe_choose_gemms(const rafter_context *context, rf_moe_plan *plan) {
   for (int i = 0; i < plan->step_count; i++) {
     rf_moe_step *step = &plan->steps[i];
     if (step->kind != RF_STEP_GEMM) continue;

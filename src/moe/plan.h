@@ -47,6 +47,15 @@ size_t rf_moe_list_steps(const rf_gpu *gpu, const rf_moe_problem *p, rf_moe_plan
 rafter_status rf_moe_choose(const rafter_context *context, const rf_moe_problem *problem,
                             rf_moe_plan *plan);
 
+/* Its second half, for steps that are listed already. */
+rafter_status rf_moe_choose_gemms(const rafter_context *context, rf_moe_plan *plan);
+
+/* Reads a call that is about to run, and keeps the steps that checking its workspace lists. Exactly
+ * one of `moe` and `experts` is given. */
+rafter_status rf_moe_read_steps(const rafter_context *context, const rafter_moe_args *moe,
+                                const rafter_experts_args *experts, rf_moe_problem *problem,
+                                rf_moe_plan *plan);
+
 int rf_moe_launches(const rf_moe_plan *plan);
 
 /* How many experts get a token, if each token picks top_k of them at random. */
