@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "core/cuda_status.cuh"
+#include "core/driver.cuh"
 
 namespace rf {
 
@@ -43,6 +44,16 @@ rafter_status allow_large_shared_memory(const char *name, bool prefer_shared = f
   return RAFTER_OK;
 }
 
+// Converts the arguments to the types of the kernel's parameters, whose bytes the driver copies.
+template <typename... Parameters, typename... Arguments>
+cudaError_t launch_converted(const cudaLaunchConfig_t &config, void (*kernel)(Parameters...),
+                             const Arguments &...arguments) {
+  return [&](const Parameters &...parameters) {
+    void *addresses[] = {const_cast<void *>(static_cast<const void *>(&parameters))..., nullptr};
+    return rf_launch_kernel(&config, reinterpret_cast<const void *>(kernel), addresses);
+  }(arguments...);
+}
+
 template <auto kKernel, typename... Arguments>
 rafter_status launch(const char *name, const Launch &shape, rafter_stream stream,
                      const Arguments &...arguments) {
@@ -61,7 +72,7 @@ rafter_status launch(const char *name, const Launch &shape, rafter_stream stream
   const cudaLaunchConfig_t config = {
       shape.grid,           dim3(shape.threads), (size_t)shape.shared_bytes,
       (cudaStream_t)stream, attributes,          count};
-  return rf_cuda_status(cudaLaunchKernelEx(&config, kKernel, arguments...), name);
+  return rf_cuda_status(launch_converted(config, kKernel, arguments...), name);
 }
 
 // Returns once the stream's earlier kernels have finished and their writes are visible.

@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include "core/cuda_status.cuh"
+#include "core/driver.cuh"
 #include "device/barrier.cuh"
 
 namespace rf {
@@ -21,16 +22,8 @@ struct TensorMapShape {
   CUtensorMapL2promotion promotion = CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
 };
 
-// Found through the runtime, so that the library loads where there is no driver.
 inline decltype(&cuTensorMapEncodeTiled) find_tensor_map_encoder() {
-  void *function = nullptr;
-  cudaDriverEntryPointQueryResult found;
-#if CUDART_VERSION >= 12050
-  (void)cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault, &found);
-#else
-  (void)cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, &found);
-#endif
+  void *function = rf_find_driver_function("cuTensorMapEncodeTiled");
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
