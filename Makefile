@@ -29,6 +29,12 @@ run: ## Check, probe and benchmark, and write the report; without a GPU, from re
 	@rm -rf $(RESULTS) && mkdir $(RESULTS)
 	@scripts/run.sh $(BUILD)/rafter $(RESULTS)
 
+blackwell: ## On a Blackwell GPU: prove its kernels, time them and probe it
+	@$(SETUP)
+	@$(CONFIGURE) -B $(BUILD) $(GENERATOR) $(CMAKE_OPTIONS) -DRAFTER_BLACKWELL=ON
+	@$(COMPILE) $(BUILD) -j $(JOBS) --target rafter_cli
+	@scripts/prove-blackwell.sh $(BUILD)/rafter $(BUILD)/blackwell
+
 build-with-python:
 	@$(SETUP) python
 	@$(MAKE) --no-print-directory build CMAKE_OPTIONS='$(CMAKE_OPTIONS) -DRAFTER_PYTHON=ON \
