@@ -8,7 +8,7 @@
 namespace rf {
 namespace {
 
-constexpr int kSumWarps = 32;
+constexpr int kSumTeams = 32;
 constexpr int kCopyThreads = 256;
 
 template <rafter_dtype kType>
@@ -18,30 +18,55 @@ __device__ float element(const rf_any_matrix &matrix, int64_t batch, int64_t row
       batch * matrix.batch_stride + row * matrix.row_stride + column * matrix.column_stride, kType);
 }
 
-// A block takes 32 columns of one group. Its warps take rows in turn, and their sums are added in
-// the order of the warps.
-template <rafter_dtype kType>
-__global__ void __launch_bounds__(kSumWarps *kWarpSize)
+// A team's threads, each of which reads kWidth neighbouring columns.
+template <int kWidth>
+constexpr int kTeamSize = kWidth == 1 ? kWarpSize : 8;
+
+// A block takes some columns of one group. Its teams take rows in turn, and their sums are added in
+// the order of the teams.
+template <rafter_dtype kType, int kWidth>
+__global__ void __launch_bounds__(kSumTeams *kTeamSize<kWidth>, 1)
     row_sums_kernel(const rf_row_sums s, const unsigned column_blocks) {
-  __shared__ float of_warps[kSumWarps][kWarpSize];
+  constexpr int kColumns = kTeamSize<kWidth> * kWidth;
+  __shared__ float of_teams[kSumTeams][kColumns];
+  const unsigned team = threadIdx.x / kTeamSize<kWidth>;
+  const unsigned place = threadIdx.x % kTeamSize<kWidth> * kWidth;
   const int64_t group = blockIdx.x / column_blocks;
-  const int64_t column =
-      (int64_t)(blockIdx.x % column_blocks) * kWarpSize + threadIdx.x % kWarpSize;
+  const int64_t first_column = (int64_t)(blockIdx.x % column_blocks) * kColumns;
+  const int64_t column = first_column + place;
   const int32_t *ends = s.groups.ends, *sources = s.groups.sources;
-  const unsigned warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   await_turn();
   const int64_t first = ends && group ? ends[group - 1] : 0;
   const int64_t end = column >= s.columns ? 0 : ends ? ends[group] : s.groups.rows;
-  float sum = 0;
+  float sums[kWidth] = {};
 #pragma unroll 8
-  for (int64_t row = first + warp; row < end; row += kSumWarps)
-    sum += (s.row_scales ? s.row_scales[row] : 1) *
-           element<kType>(s.values, group, sources ? sources[row] : row, column);
-  of_warps[warp][lane] = sum;
+  for (int64_t row = first + team; row < end; row += kSumTeams) {
+    const float scale = s.row_scales ? s.row_scales[row] : 1;
+    const int64_t source = sources ? sources[row] : row;
+    if constexpr (kWidth == 1) {
+      sums[0] += scale * element<kType>(s.values, group, source, column);
+    } else {
+      const Vector<kType> values = *Vector<kType>::address(
+          s.values.data, group * s.values.batch_stride + source * s.values.row_stride + column);
+#pragma unroll
+      for (int i = 0; i < kWidth; i++) sums[i] += scale * values[i];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kWidth; i++) of_teams[team][place + i] = sums[i];
   __syncthreads();
-  if (warp > 0 || column >= s.columns) return;
-  for (int other = 1; other < kSumWarps; other++) sum += of_warps[other][lane];
-  store_float(s.out.data, group * s.out.row_stride + column, s.out.dtype, sum);
+  if (threadIdx.x >= kColumns || first_column + threadIdx.x >= s.columns) return;
+  float sum = 0;
+  for (const auto &of_team : of_teams) sum += of_team[threadIdx.x];
+  store_float(s.out.data, group * s.out.row_stride + first_column + threadIdx.x, s.out.dtype, sum);
+}
+
+template <rafter_dtype kType, int kWidth>
+rafter_status launch_row_sums(const rf_row_sums &sums, bool overlap, rafter_stream stream) {
+  const auto column_blocks = (unsigned)rf_ceil_div(sums.columns, kTeamSize<kWidth> * kWidth);
+  const Launch shape =
+      chained(sums.groups.count * column_blocks, kSumTeams * kTeamSize<kWidth>, overlap);
+  return launch<row_sums_kernel<kType, kWidth>>("adding rows", shape, stream, sums, column_blocks);
 }
 
 // The last group also stands for the rows after it.
@@ -101,11 +126,15 @@ rafter_status with_float_dtype(rafter_dtype dtype, Body body) {
 
 rafter_status rf_row_sums_launch(const rf_row_sums *sums, bool overlap, rafter_stream stream) {
   using namespace rf;
-  const auto column_blocks = (unsigned)rf_ceil_div(sums->columns, kWarpSize);
-  const Launch shape = chained(sums->groups.count * column_blocks, kSumWarps * kWarpSize, overlap);
-  return with_float_dtype(sums->values.dtype, [&](auto dtype) {
-    return launch<row_sums_kernel<decltype(dtype)::value>>("adding rows", shape, stream, *sums,
-                                                           column_blocks);
+  const rf_any_matrix &values = sums->values;
+  const rf_dense_matrix rows = {const_cast<void *>(values.data), values.dtype, values.row_stride,
+                                values.batch_stride, false};
+  const bool in_vectors =
+      values.column_stride == 1 && sums->columns % kVectorSize == 0 && rf_dense_is_aligned(&rows);
+  return with_float_dtype(values.dtype, [&](auto dtype) {
+    constexpr rafter_dtype kType = decltype(dtype)::value;
+    return in_vectors ? launch_row_sums<kType, kVectorSize>(*sums, overlap, stream)
+                      : launch_row_sums<kType, 1>(*sums, overlap, stream);
   });
 }
 
