@@ -240,11 +240,15 @@ bool rf_to_tensor(const char *name, const rf_strided *array, rafter_tensor *tens
                  array->rank, RAFTER_MAX_RANK);
     return false;
   }
-  *tensor = (rafter_tensor){
-      .data = array->data, .dtype = array->dtype, .rank = array->rank, .device = array->device};
-  for (int d = 0; d < array->rank; d++) {
-    tensor->shape[d] = array->shape[d];
-    tensor->strides[d] = array->strides[d];
+  /* Field by field, since clearing the whole struct first takes longer than filling it. */
+  tensor->data = array->data;
+  tensor->dtype = array->dtype;
+  tensor->rank = array->rank;
+  tensor->device = array->device;
+  tensor->quantization = NULL;
+  for (int d = 0; d < RAFTER_MAX_RANK; d++) {
+    tensor->shape[d] = d < array->rank ? array->shape[d] : 0;
+    tensor->strides[d] = d < array->rank ? array->strides[d] : 0;
   }
   return true;
 }

@@ -37,10 +37,8 @@ bool rf_read_operand(rf_call *call, const char *name, PyObject *object, rf_reade
   return true;
 }
 
-static rafter_tensor folded_tensor(const rf_strided *folded) {
-  rafter_tensor tensor;
-  (void)rf_to_tensor("", folded, &tensor); /* It has at most three dimensions. */
-  return tensor;
+static void view_folded(const rf_strided *folded, rafter_tensor *tensor) {
+  (void)rf_to_tensor("", folded, tensor); /* It has at most three dimensions. */
 }
 
 static bool view_scales(rf_operand *operand, int stack_rank) {
@@ -56,15 +54,15 @@ static bool view_scales(rf_operand *operand, int stack_rank) {
   if (tiled ? !rf_merge(&blocks, 0, blocks.rank) : !rf_fold(&blocks, stack_rank)) return false;
   if (one_global_scale) global.rank = 0;
   if (global.rank > 2 && !rf_merge(&global, 0, global.rank - 1)) return false;
-  quantization->block_scales = folded_tensor(&blocks);
-  quantization->global_scale = folded_tensor(&global);
+  view_folded(&blocks, &quantization->block_scales);
+  view_folded(&global, &quantization->global_scale);
   return true;
 }
 
 bool rf_view_operand(rf_operand *operand, int stack_rank, rafter_tensor *tensor) {
   rf_strided values = operand->values;
   if (!rf_fold(&values, stack_rank)) return false;
-  *tensor = folded_tensor(&values);
+  view_folded(&values, tensor);
   if (operand->quantization.format == RAFTER_FORMAT_NONE) return true;
   tensor->quantization = &operand->quantization;
   return view_scales(operand, stack_rank);
@@ -94,7 +92,7 @@ bool rf_view_vectors(const char *name, const rf_strided *vectors, const rf_strid
     }
     if (!rf_merge(&folded, 0, stack_rank)) return rf_refuse_strides(name);
   }
-  *tensor = folded_tensor(&folded);
+  view_folded(&folded, tensor);
   return true;
 }
 

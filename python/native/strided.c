@@ -20,6 +20,7 @@ rf_strided rf_contiguous(void *data, rafter_dtype dtype, const rf_strided *like,
 }
 
 bool rf_merge(rf_strided *array, int first, int end) {
+  if (end - first == 1) return true;
   const bool empty = rf_strided_count(array, 0, array->rank) == 0;
   int64_t size = 1;
   int64_t stride = 0;

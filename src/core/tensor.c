@@ -151,9 +151,12 @@ static int64_t bytes_of(const rafter_tensor *tensor, int64_t elements) {
 }
 
 int64_t rf_span_bytes(const rafter_tensor *tensor) {
-  if (!rf_present(tensor) || rf_element_count(tensor) == 0) return 0;
+  if (!rf_present(tensor)) return 0;
   int64_t last = 0;
-  for (int d = 1; d <= tensor->rank; d++) last += (rf_size(tensor, d) - 1) * rf_stride(tensor, d);
+  for (int d = 0; d < tensor->rank; d++) {
+    if (tensor->shape[d] == 0) return 0;
+    last += (tensor->shape[d] - 1) * tensor->strides[d];
+  }
   return bytes_of(tensor, last + 1);
 }
 
@@ -225,12 +228,12 @@ static int64_t band_bytes(const rafter_tensor *tensor, int64_t pitch) {
 
 rafter_status rf_check_disjoint(const char *output_name, const rafter_tensor *output,
                                 const char *other_name, const rafter_tensor *other) {
-  const int64_t output_span = rf_span_bytes(output);
-  const int64_t other_span = rf_span_bytes(other);
-  if (!output_span || !other_span || !rf_same_device(output->device, other->device))
-    return RAFTER_OK;
+  if (!rf_same_device(output->device, other->device)) return RAFTER_OK;
   const int64_t offset = (int64_t)((uintptr_t)other->data - (uintptr_t)output->data);
-  if (offset >= output_span || offset <= -other_span) return RAFTER_OK;
+  /* Nearly always, the one that starts first ends before the other starts. */
+  if (offset >= 0 ? offset >= rf_span_bytes(output) : offset <= -rf_span_bytes(other))
+    return RAFTER_OK;
+  if (!rf_span_bytes(output) || !rf_span_bytes(other)) return RAFTER_OK;
   for (int d = 2; d <= output->rank; d++) {
     const int64_t pitch = bytes_of(output, rf_stride(output, d));
     if (pitch == 0) continue;

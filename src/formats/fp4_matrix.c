@@ -159,16 +159,24 @@ rafter_status rf_read_fp4_matrix(const char *name, const rafter_tensor *tensor, 
                            &matrix->global_scale);
 }
 
+/* The member's name is put together only for a message. */
+static rafter_status check_disjoint_member(const char *output_name, const rafter_tensor *output,
+                                           const char *name, const char *member,
+                                           const rafter_tensor *tensor) {
+  if (rf_check_disjoint(output_name, output, member, tensor) == RAFTER_OK) return RAFTER_OK;
+  return rf_check_disjoint(output_name, output, rf_member_name(name, member).text, tensor);
+}
+
 rafter_status rf_check_disjoint_fp4(const char *output_name, const rafter_tensor *output,
                                     const char *name, const rafter_tensor *tensor) {
   /* Both scales are in the first release's struct, so the caller's version has them. */
   const rafter_quantization *quantization = tensor->quantization;
   RF_TRY(rf_check_disjoint(output_name, output, name, tensor));
   if (!quantization) return RAFTER_OK;
-  RF_TRY(rf_check_disjoint(output_name, output, rf_member_name(name, "block_scales").text,
-                           &quantization->block_scales));
-  return rf_check_disjoint(output_name, output, rf_member_name(name, "global_scale").text,
-                           &quantization->global_scale);
+  RF_TRY(check_disjoint_member(output_name, output, name, "block_scales",
+                               &quantization->block_scales));
+  return check_disjoint_member(output_name, output, name, "global_scale",
+                               &quantization->global_scale);
 }
 
 void rf_decode_fp4_block(const rf_fp4_matrix *matrix, int64_t batch, int64_t row, int64_t block,

@@ -139,8 +139,9 @@ static rafter_status quantize_fp8(const rafter_context *context, const rafter_qu
   rafter_backend backend = RAFTER_BACKEND_AUTO;
   RF_TRY(rf_select_backend(context, RF_OP_QUANTIZE, call->backend, call->out.device, &backend));
   if (rf_element_count(&call->out) == 0) return RAFTER_OK;
+  /* A launch that may overlap the previous kernel also costs the host less. */
   if (backend != RAFTER_BACKEND_CPU)
-    RETURN_FROM_GPU(context, rf_fp8_quantize_sm80(&c, false, stream));
+    RETURN_FROM_GPU(context, rf_fp8_quantize_sm80(&c, context->gpu.capability == 90, stream));
   rf_fp8_quantize_cpu(&c);
   return RAFTER_OK;
 }
