@@ -179,7 +179,11 @@ static void add_to_fingerprint(rf_call *call, int64_t value) {
 static bool read_array(rf_call *call, const char *name, PyObject *object, bool writable,
                        rf_strided *array) {
   if (object == Py_None) {
-    *array = (rf_strided){0};
+    /* Nothing reads sizes or strides beyond the rank, and clearing them is slow. */
+    array->data = NULL;
+    array->dtype = RAFTER_DTYPE_NONE;
+    array->rank = 0;
+    array->device = (rafter_device){0};
     return true;
   }
   /* Where the table fails, the slower way explains why. */

@@ -14,6 +14,12 @@ static void type_codes(rf_strided *bytes, int format) {
   for (int d = 0; d < bytes->rank - 1; d++) bytes->strides[d] *= 2;
 }
 
+static bool read_enumerator(PyObject *object, int32_t *enumerator) {
+  const long value = PyLong_AsLong(object);
+  *enumerator = value >= 0 && value <= INT32_MAX ? (int32_t)value : -1; /* Operators refuse -1. */
+  return value != -1 || !PyErr_Occurred();
+}
+
 bool rf_read_operand(rf_call *call, const char *name, PyObject *object, rf_reader read,
                      rf_operand *operand) {
   rafter_quantization *quantization = &operand->quantization;
@@ -24,8 +30,12 @@ bool rf_read_operand(rf_call *call, const char *name, PyObject *object, rf_reade
   if (read != rf_read_output) read = rf_read_input;
   PyObject *scales = NULL;
   PyObject *global_scale = NULL;
-  if (!PyArg_ParseTuple(object, "OOOii", &operand->anchor, &scales, &global_scale,
-                        &quantization->format, &quantization->scale_layout) ||
+  PyObject *format = NULL;
+  PyObject *layout = NULL;
+  if (!PyArg_UnpackTuple(object, name, 5, 5, &operand->anchor, &scales, &global_scale, &format,
+                         &layout) ||
+      !read_enumerator(format, &quantization->format) ||
+      !read_enumerator(layout, &quantization->scale_layout) ||
       !read(call, "codes", operand->anchor, &operand->values) ||
       !read(call, "scales", scales, &operand->block_scales) ||
       !rf_read_factor(call, "global_scale", global_scale, &operand->global_scale_number,

@@ -54,7 +54,7 @@ rafter_status rf_read_struct(const char *name, const void *given, size_t oldest_
       return RF_UNSUPPORTED("%s sets a field at byte %zu, but Rafter %s knows only the first %zu; "
                             "leave it zero or use a newer library",
                             name, i, rafter_version(), size);
-  memset(copy, 0, size);
   memcpy(copy, given, given_size < size ? given_size : size);
+  if (given_size < size) memset((char *)copy + given_size, 0, size - given_size);
   return RAFTER_OK;
 }

@@ -245,7 +245,9 @@ static rafter_status read_experts(rf_layer_call *call, bool need_data, rf_moe_pr
                               .route = {.tokens = args->x.shape[0]},
                               .weight_on_input = args->flags & RAFTER_MOE_WEIGHT_ON_INPUT,
                               .workspace = need_data ? args->workspace : NULL};
-  call->reader = (rf_reader){.device = args->x.device, .need_data = need_data};
+  call->reader.device = args->x.device;
+  call->reader.need_data = need_data;
+  call->reader.count = 0; /* The list itself is too long to clear on every call. */
   RF_TRY(read_mlp(call, false, &problem->experts));
   problem->route.experts =
       call->total_experts ? call->total_experts : (int)problem->experts.down.batch;

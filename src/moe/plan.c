@@ -107,7 +107,7 @@ static rf_dispatch add_routing(builder *b) {
 }
 
 /* Makes the `rows` of gemm->a an FP8 operand, scaled as the weights require. */
-static void add_quantize(builder *b, int64_t rows, rf_gemm_problem *gemm) {
+static rf_fp8_conversion quantize_input(builder *b, int64_t rows, rf_gemm_problem *gemm) {
   const rf_dense_matrix values = gemm->a;
   gemm->a = rf_take_matrix(&b->memory, RAFTER_F8_E4M3, rows, gemm->k);
   if (gemm->b_blocks.block_rows) {
@@ -121,29 +121,31 @@ static void add_quantize(builder *b, int64_t rows, rf_gemm_problem *gemm) {
         .values = take_words(b, rows), .groups = rows, .group_rows = 1, .group_stride = 1};
   }
   const bool sparse = b->problem->skipped_share > 0 && !gemm->groups.sources;
-  add_step(b, RF_STEP_QUANTIZE, "quantize")->conversion =
-      (rf_fp8_conversion){.fp8 = {.data = gemm->a.data,
-                                  .batch = 1,
-                                  .rows = rows,
-                                  .k = gemm->k,
-                                  .row_stride = gemm->k,
-                                  .global_scale = gemm->a_scale,
-                                  .blocks = gemm->a_blocks},
-                          .values = values.data,
-                          .dtype = values.dtype,
-                          .row_stride = values.row_stride,
-                          .computes_scales = true,
-                          .used_rows = sparse ? &gemm->groups.ends[gemm->batch - 1] : NULL};
+  return (rf_fp8_conversion){.fp8 = {.data = gemm->a.data,
+                                     .batch = 1,
+                                     .rows = rows,
+                                     .k = gemm->k,
+                                     .row_stride = gemm->k,
+                                     .global_scale = gemm->a_scale,
+                                     .blocks = gemm->a_blocks},
+                             .values = values.data,
+                             .dtype = values.dtype,
+                             .row_stride = values.row_stride,
+                             .computes_scales = true,
+                             .used_rows = sparse ? &gemm->groups.ends[gemm->batch - 1] : NULL};
 }
 
-static rf_gemm_problem *add_product(builder *b, const char *name, rf_gemm_problem weights,
+static rf_gemm_problem *add_product(builder *b, const char *name, const rf_gemm_problem *weights,
                                     int64_t rows, rf_dense_matrix input, rf_gemm_groups groups) {
-  weights.m = rows;
-  weights.a = input;
-  weights.a_scale = unit_scale;
-  weights.groups = groups;
-  if (rf_gemm_is_fp8(&weights)) add_quantize(b, groups.source_rows, &weights);
-  return add_gemm(b, name, &weights);
+  rf_moe_step *quantize =
+      rf_gemm_is_fp8(weights) ? add_step(b, RF_STEP_QUANTIZE, "quantize") : NULL;
+  rf_gemm_problem *gemm = add_gemm(b, name, weights);
+  gemm->m = rows;
+  gemm->a = input;
+  gemm->a_scale = unit_scale;
+  gemm->groups = groups;
+  if (quantize) quantize->conversion = quantize_input(b, groups.source_rows, gemm);
+  return gemm;
 }
 
 /* Returns the experts' results, a row for each of `rows`. */
@@ -151,7 +153,7 @@ static rf_dense_matrix add_mlp(builder *b, const char *const names[2], const rf_
                                int64_t rows, rf_gemm_groups groups) {
   const rf_moe_problem *p = b->problem;
   const bool in_place = p->backend == RAFTER_BACKEND_SM90 && rf_gemm_has_fp4_weights(&mlp->down);
-  rf_gemm_problem *gate_up = add_product(b, names[0], mlp->gate_up, rows, p->x, groups);
+  rf_gemm_problem *gate_up = add_product(b, names[0], &mlp->gate_up, rows, p->x, groups);
   gate_up->out = rf_take_matrix(&b->memory, p->x.dtype, rows,
                                 rf_round_up(mlp->down.k, in_place ? FP4_ROW_MULTIPLE : 1));
 
@@ -162,7 +164,7 @@ static rf_dense_matrix add_mlp(builder *b, const char *const names[2], const rf_
                             .source_rows = rows,
                             .likely_groups = groups.likely_groups,
                             .tickets = groups.tickets ? groups.tickets + 1 : NULL};
-  rf_gemm_problem *down = add_product(b, names[1], mlp->down, rows, gate_up->out, groups);
+  rf_gemm_problem *down = add_product(b, names[1], &mlp->down, rows, gate_up->out, groups);
   if (in_place) share_gemm_workspace(b, gate_up->out.data, down);
   down->out = rf_take_matrix(&b->memory, p->x.dtype, rows, p->hidden);
   share_gemm_workspace(b, down->out.data, gate_up); /* The results do not exist yet. */
