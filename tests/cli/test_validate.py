@@ -12,7 +12,7 @@ from command import refusal, report, run
 
 ROOT = Path(__file__).parents[2]
 MEASURED = Path(os.environ.get("RAFTER_MEASURED", ROOT.parent / "shared/data/measured"))
-RECORDED = [path.stem for path in (ROOT / "data/timings").glob("*.csv")]
+RECORDED = ["h100", "h200"]  # Built into the command, from data/timings.
 VENDOR_FILES = ("gemm", "gemm_nvfp4_b200", "attention", "b200_tcgen05_throughput")
 
 
